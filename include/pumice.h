@@ -1,0 +1,239 @@
+/* Pumice runs exported PyTorch models on Vulkan GPUs and on the CPU.
+ *
+ * Open a device, load a model on it, make a context, and run. Release handles in the opposite order: contexts before
+ * their model, and models and tensors before their device. Every release function accepts NULL.
+ *
+ * Devices and models may be shared between threads. A context serves one thread at a time.
+ * The library never prints, exits or aborts. */
+#ifndef PUMICE_H
+#define PUMICE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#if defined(_WIN32) && defined(PM_BUILDING_LIBRARY)
+#define PM_API __declspec(dllexport)
+#elif defined(__GNUC__) && !defined(_WIN32)
+#define PM_API __attribute__((visibility("default")))
+#else
+#define PM_API
+#endif
+
+#define PM_VERSION "0.1.0"
+#define PM_MAX_RANK 8
+
+typedef struct pm_device pm_device;
+typedef struct pm_model pm_model;
+typedef struct pm_context pm_context;
+typedef struct pm_tensor pm_tensor;
+typedef struct pm_report pm_report;
+
+/* The version of the library in use, which may be newer than the header's PM_VERSION. */
+PM_API const char *pm_version(void);
+
+/* ---- Errors ---- */
+
+typedef enum pm_status {
+  PM_OK = 0,
+  PM_ERROR_ARGUMENT = 1,    /* a wrong option or argument */
+  PM_ERROR_FILE = 2,        /* a file can't be read or written */
+  PM_ERROR_FORMAT = 3,      /* a file is damaged, or of another kind */
+  PM_ERROR_UNSUPPORTED = 4, /* a valid model needs something that Pumice lacks */
+  PM_ERROR_INPUT = 5,       /* a call's tensors don't suit the model */
+  PM_ERROR_MEMORY = 6,
+  PM_ERROR_DEVICE = 7, /* the device is missing, lost or failing */
+  PM_ERROR_CANCELLED = 8,
+  PM_ERROR_INTERNAL = 9 /* a bug in Pumice */
+} pm_status;
+
+/* Why this thread's last failed call failed. The text lasts until the thread's next call into the library. */
+PM_API const char *pm_error_message(void);
+
+/* ---- What the caller can supply ---- */
+
+/* Both functions may be called from several threads at once. `allocate` aligns as malloc does, or returns NULL. */
+typedef struct pm_allocator {
+  void *(*allocate)(void *user, size_t bytes);
+  void (*release)(void *user, void *memory);
+  void *user;
+} pm_allocator;
+
+/* Polled during a load or a run, on the calling thread. Returning true ends it with PM_ERROR_CANCELLED. */
+typedef struct pm_cancel {
+  bool (*requested)(void *user);
+  void *user;
+} pm_cancel;
+
+/* Structs that begin with `size` can grow. Set `size` to their sizeof and zero the rest, which means the defaults:
+ *     pm_device_options options = {.size = sizeof options, .name = "cpu"};
+ * NULL in place of options means the defaults too. */
+
+/* ---- Reports ---- */
+
+/* A report is a JSON document. */
+PM_API const char *pm_report_json(const pm_report *report);
+PM_API void pm_report_release(pm_report *report);
+
+/* ---- Devices ---- */
+
+typedef struct pm_device_options {
+  size_t size;
+  const char *name;              /* "auto" (the default), "cpu", "vulkan", "vulkan:N" or "reference" */
+  const char *limits;            /* "native" (the default), or "minimum" for only what Vulkan 1.1 guarantees */
+  const char *cache_dir;         /* where compiled kernels are kept; NULL keeps none */
+  const pm_allocator *allocator; /* copied, and used for everything made on this device; NULL is malloc */
+  int threads;                   /* CPU threads; 0 is one for each core that the process may use */
+} pm_device_options;
+
+PM_API pm_status pm_device_open(const pm_device_options *options, pm_device **out_device);
+PM_API void pm_device_release(pm_device *device);
+/* The name that opens this device again, such as "vulkan:0". */
+PM_API const char *pm_device_name(const pm_device *device);
+/* The hardware, for people to read. */
+PM_API const char *pm_device_description(const pm_device *device);
+/* Reports every device with its features and limits, and what is off and why. `allocator` may be NULL. */
+PM_API pm_status pm_list_devices(const pm_allocator *allocator, pm_report **out_report);
+
+/* ---- Tensors ---- */
+
+typedef enum pm_dtype {
+  PM_BOOL = 0, /* one byte, 0 or 1 */
+  PM_UINT8 = 1,
+  PM_INT8 = 2,
+  PM_INT16 = 3,
+  PM_INT32 = 4,
+  PM_INT64 = 5,
+  PM_FLOAT16 = 6,
+  PM_BFLOAT16 = 7,
+  PM_FLOAT32 = 8,
+  PM_FLOAT64 = 9
+} pm_dtype;
+
+/* PyTorch's name, such as "float32", and the bytes of one element. NULL and 0 for a value that is no dtype. */
+PM_API const char *pm_dtype_name(pm_dtype dtype);
+PM_API size_t pm_dtype_size(pm_dtype dtype);
+
+/* On the cpu and reference devices, device memory is host memory. */
+typedef enum pm_location { PM_ON_HOST = 0, PM_ON_DEVICE = 1 } pm_location;
+
+/* Tensors are dense and row-major. A new one holds zeros. */
+PM_API pm_status pm_tensor_create(pm_device *device, pm_location location, pm_dtype dtype, int rank,
+                                  const int64_t *shape, pm_tensor **out_tensor);
+/* A host tensor over the caller's memory, which must be aligned for the dtype and outlive the tensor. */
+PM_API pm_status pm_tensor_wrap(pm_device *device, pm_dtype dtype, int rank, const int64_t *shape, void *data,
+                                pm_tensor **out_tensor);
+/* A host tensor from a NumPy .npy file of any version, byte order and axis order. */
+PM_API pm_status pm_tensor_load_npy(pm_device *device, const char *path, pm_tensor **out_tensor);
+/* NumPy has no bfloat16, so that is saved as float32. */
+PM_API pm_status pm_tensor_save_npy(const pm_tensor *tensor, const char *path);
+PM_API void pm_tensor_release(pm_tensor *tensor);
+
+PM_API pm_dtype pm_tensor_dtype(const pm_tensor *tensor);
+PM_API int pm_tensor_rank(const pm_tensor *tensor);
+PM_API const int64_t *pm_tensor_shape(const pm_tensor *tensor);
+PM_API size_t pm_tensor_bytes(const pm_tensor *tensor);
+/* The elements, or NULL if they are in a GPU's memory. */
+PM_API void *pm_tensor_data(const pm_tensor *tensor);
+/* Copy all the elements in or out, wherever the tensor is. `bytes` must equal pm_tensor_bytes. */
+PM_API pm_status pm_tensor_write(pm_tensor *tensor, const void *data, size_t bytes);
+PM_API pm_status pm_tensor_read(const pm_tensor *tensor, void *data, size_t bytes);
+
+/* ---- Models ---- */
+
+typedef enum pm_precision {
+  PM_PRECISION_DEFAULT = 0,
+  PM_PRECISION_FP32 = 1, /* keep the exported types */
+  PM_PRECISION_FP16 = 2  /* store floats in half; inputs and outputs keep their types, and sums stay in fp32 */
+} pm_precision;
+
+typedef enum pm_storage {
+  PM_STORAGE_AUTO = 0,
+  PM_STORAGE_BUFFER = 1,
+  PM_STORAGE_TEXTURE = 2, /* wherever it is legal */
+  PM_STORAGE_RANDOM = 3   /* any legal choice, drawn from `storage_seed`; for tests */
+} pm_storage;
+
+typedef struct pm_model_options {
+  size_t size;
+  pm_precision precision;
+  pm_storage storage;
+  uint64_t storage_seed;
+  const char *cpu_ops; /* ATen names to keep off the GPU, between commas: "aten.index.Tensor,aten.gelu" */
+  const char *disable; /* optimisations to turn off, between commas; for finding faults */
+  pm_cancel cancel;
+} pm_model_options;
+
+/* The file is mapped, and must not change while the model lives. */
+PM_API pm_status pm_model_load(pm_device *device, const char *path, const pm_model_options *options,
+                               pm_model **out_model);
+/* `data` is used in place, and must outlive the model. */
+PM_API pm_status pm_model_load_memory(pm_device *device, const void *data, size_t bytes,
+                                      const pm_model_options *options, pm_model **out_model);
+/* Maps part of an open file, such as an Android asset. The descriptor may be closed afterwards. */
+PM_API pm_status pm_model_load_descriptor(pm_device *device, int descriptor, uint64_t offset, uint64_t bytes,
+                                          const pm_model_options *options, pm_model **out_model);
+PM_API void pm_model_release(pm_model *model);
+
+/* Methods are numbered from 0. A model saved by torch.export.save has one, "forward". Wherever a function takes a
+ * method's name, NULL means "forward", or else the first. Strings last as long as the model. */
+PM_API int pm_model_method_count(const pm_model *model);
+PM_API const char *pm_model_method_name(const pm_model *model, int index);
+
+typedef struct pm_method_info {
+  size_t size;
+  const char *name;
+  int input_count;
+  int output_count;
+  const char *structure; /* JSON: how Python's arguments and results nest around the tensors */
+} pm_method_info;
+
+typedef struct pm_tensor_info {
+  size_t size;
+  const char *name;
+  pm_dtype dtype;
+  int rank;
+  int64_t min_shape[PM_MAX_RANK];
+  int64_t max_shape[PM_MAX_RANK];     /* INT64_MAX where there is no bound */
+  int64_t example_shape[PM_MAX_RANK]; /* as it was when the model was exported */
+  bool mutated;                       /* the model writes to this input */
+} pm_tensor_info;
+
+PM_API pm_status pm_model_method_info(const pm_model *model, const char *method, pm_method_info *out_info);
+PM_API pm_status pm_model_input_info(const pm_model *model, const char *method, int index, pm_tensor_info *out_info);
+PM_API pm_status pm_model_output_info(const pm_model *model, const char *method, int index, pm_tensor_info *out_info);
+
+/* ---- Running ---- */
+
+/* A context holds a model's state and scratch memory. */
+PM_API pm_status pm_context_create(const pm_model *model, pm_context **out_context);
+PM_API void pm_context_release(pm_context *context);
+
+typedef struct pm_run_options {
+  size_t size;
+  const char *method;
+  /* Tensors of the right dtype and shape to receive the results, on the host or on the device. Where the array or an
+   * entry is NULL, the context keeps the result on the host. */
+  pm_tensor *const *outputs;
+  int output_count;
+  pm_cancel cancel;
+} pm_run_options;
+
+/* Runs a method and waits for it. Once a context has seen the sizes, a call allocates nothing. */
+PM_API pm_status pm_context_run(pm_context *context, pm_tensor *const *inputs, int input_count,
+                                const pm_run_options *options);
+/* A result of the last run, which lasts until the next. NULL if there is no such result. */
+PM_API const pm_tensor *pm_context_output(const pm_context *context, int index);
+/* Puts the state back to its exported values. */
+PM_API pm_status pm_context_reset(pm_context *context);
+/* Reports how a method runs, for the sizes of its last call, or else those of the export's example. */
+PM_API pm_status pm_context_explain(const pm_context *context, const char *method, pm_report **out_report);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

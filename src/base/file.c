@@ -1,0 +1,124 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/text.h"
+
+typedef struct mapping {
+  void *address;
+  size_t size;
+} mapping;
+
+static _Noreturn void raise_file_error(const char *action, const char *path, int error) {
+  pm_raise(error == ENOMEM ? PM_ERROR_MEMORY : PM_ERROR_FILE, "can't %s %s: %s", action, path, strerror(error));
+}
+
+static void unmap(void *resource) {
+  mapping *mapped = resource;
+  munmap(mapped->address, mapped->size);
+}
+
+static void close_descriptor(void *resource) { close(*(int *)resource); }
+
+static int open_for_reading(pm_arena *owner, const char *path, struct stat *out_status) {
+  int *descriptor = PM_NEW(owner, int);
+  *descriptor = open(path, O_RDONLY | O_CLOEXEC);
+  if (*descriptor < 0) raise_file_error("open", path, errno);
+  pm_arena_defer(owner, close_descriptor, descriptor);
+  if (fstat(*descriptor, out_status) != 0) raise_file_error("read", path, errno);
+  if (S_ISDIR(out_status->st_mode)) raise_file_error("read", path, EISDIR);
+  return *descriptor;
+}
+
+static pm_bytes map_range(pm_arena *arena, int descriptor, uint64_t offset, uint64_t size, const char *name) {
+  if (size == 0) return (pm_bytes){(const uint8_t *)"", 0};
+  if (size > SIZE_MAX / 2) raise_file_error("map", name, EFBIG);
+  size_t lead = (size_t)(offset % (uint64_t)sysconf(_SC_PAGESIZE));
+  mapping *mapped = PM_NEW(arena, mapping);
+  mapped->size = (size_t)size + lead;
+  mapped->address = mmap(NULL, mapped->size, PROT_READ, MAP_PRIVATE, descriptor, (off_t)(offset - lead));
+  if (mapped->address == MAP_FAILED) raise_file_error("map", name, errno);
+  pm_arena_defer(arena, unmap, mapped);
+  return (pm_bytes){(const uint8_t *)mapped->address + lead, (size_t)size};
+}
+
+static pm_bytes read_to_end(pm_arena *arena, int descriptor, size_t expected_size, const char *path) {
+  size_t size = 0, capacity = expected_size + 4096;
+  uint8_t *data = pm_arena_data(arena, capacity);
+  for (;;) {
+    if (size == capacity) data = memcpy(pm_arena_data(arena, capacity *= 2), data, size);
+    ssize_t count = read(descriptor, data + size, capacity - size);
+    if (count == 0) return (pm_bytes){data, size};
+    if (count < 0 && errno != EINTR) raise_file_error("read", path, errno);
+    if (count > 0) size += (size_t)count;
+  }
+}
+
+static pm_bytes load(pm_arena *arena, const char *path, bool may_map) {
+  pm_arena *opened = pm_arena_child(arena);
+  struct stat status;
+  int descriptor = open_for_reading(opened, path, &status);
+  pm_bytes bytes = may_map && S_ISREG(status.st_mode) ? map_range(arena, descriptor, 0, (uint64_t)status.st_size, path)
+                                                      : read_to_end(arena, descriptor, (size_t)status.st_size, path);
+  pm_arena_destroy(opened);
+  return bytes;
+}
+
+pm_bytes pm_file_map(pm_arena *arena, const char *path) { return load(arena, path, true); }
+
+pm_bytes pm_file_read(pm_arena *arena, const char *path) { return load(arena, path, false); }
+
+pm_bytes pm_file_map_descriptor(pm_arena *arena, int descriptor, uint64_t offset, uint64_t size) {
+  const char *name = pm_format(arena, "file descriptor %d", descriptor);
+  struct stat status;
+  if (fstat(descriptor, &status) != 0) raise_file_error("read", name, errno);
+  uint64_t file_size = (uint64_t)status.st_size;
+  if (offset > file_size || size > file_size - offset) {
+    pm_raise(PM_ERROR_FILE, "%s has %llu bytes, too few for %llu at offset %llu", name, (unsigned long long)file_size,
+             (unsigned long long)size, (unsigned long long)offset);
+  }
+  return map_range(arena, descriptor, offset, size, name);
+}
+
+/* Returns 0 or an errno value. */
+static int write_all(int descriptor, pm_bytes bytes) {
+  for (size_t done = 0; done < bytes.size;) {
+    ssize_t count = write(descriptor, bytes.data + done, bytes.size - done);
+    if (count < 0 && errno != EINTR) return errno;
+    if (count > 0) done += (size_t)count;
+  }
+  return 0;
+}
+
+void pm_file_replace(pm_arena *arena, const char *path, const pm_bytes *parts, int part_count) {
+  static atomic_uint serial;
+  const char *temporary = pm_format(arena, "%s.%ld-%u.part", path, (long)getpid(), atomic_fetch_add(&serial, 1));
+  int descriptor = open(temporary, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+  if (descriptor < 0) raise_file_error("write", path, errno);
+  int error = 0;
+  for (int i = 0; i < part_count && !error; i++) error = write_all(descriptor, parts[i]);
+  if (close(descriptor) != 0 && !error) error = errno;
+  if (!error && rename(temporary, path) != 0) error = errno;
+  if (error) {
+    unlink(temporary);
+    raise_file_error("write", path, error);
+  }
+}
+
+void pm_folder_make(pm_arena *arena, const char *path) {
+  size_t length = strlen(path);
+  char *prefix = pm_arena_copy(arena, path, length + 1);
+  for (size_t end = 1; end <= length; end++) {
+    if (end < length && path[end] != '/') continue;
+    prefix[end] = '\0';
+    if (mkdir(prefix, 0777) != 0 && errno != EEXIST && end == length) raise_file_error("make the folder", path, errno);
+    prefix[end] = path[end];
+  }
+}

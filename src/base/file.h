@@ -1,0 +1,21 @@
+/* Files. What is mapped or read lasts as long as the arena. Failures raise PM_ERROR_FILE and name the path. */
+#ifndef PM_BASE_FILE_H
+#define PM_BASE_FILE_H
+
+#include "base/arena.h"
+
+typedef struct pm_bytes {
+  const uint8_t *data;
+  size_t size;
+} pm_bytes;
+
+pm_bytes pm_file_map(pm_arena *arena, const char *path);
+pm_bytes pm_file_map_descriptor(pm_arena *arena, int descriptor, uint64_t offset, uint64_t size);
+/* A copy, for files that others may rewrite, and for pipes. */
+pm_bytes pm_file_read(pm_arena *arena, const char *path);
+/* Writes the parts in order. A reader sees the old file or the new one, whole. */
+void pm_file_replace(pm_arena *arena, const char *path, const pm_bytes *parts, int part_count);
+/* Makes the folder and its parents. */
+void pm_folder_make(pm_arena *arena, const char *path);
+
+#endif

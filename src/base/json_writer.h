@@ -1,0 +1,15 @@
+/* Writes compact JSON, so that reports need no JSON library. Inside an object pass the member's key; elsewhere NULL. */
+#ifndef PM_BASE_JSON_WRITER_H
+#define PM_BASE_JSON_WRITER_H
+
+#include "base/text.h"
+
+/* `bracket` is '{' or '[', and then '}' or ']'. */
+void pm_json_open(pm_text *json, const char *key, char bracket);
+void pm_json_close(pm_text *json, char bracket);
+/* A NULL string is null. */
+void pm_json_string(pm_text *json, const char *key, const char *string);
+void pm_json_integer(pm_text *json, const char *key, int64_t integer);
+void pm_json_bool(pm_text *json, const char *key, bool truth);
+
+#endif

@@ -1,0 +1,78 @@
+/* What the planner and the runtime need from a back end. Its functions raise on failure. */
+#ifndef PM_PLAN_BACKEND_H
+#define PM_PLAN_BACKEND_H
+
+#include "plan/kernel.h"
+
+typedef struct pm_backend pm_backend;
+
+/* The user's choices for one model. */
+typedef struct pm_plan_options {
+  bool half_precision;
+  pm_storage storage;
+  uint64_t storage_seed;
+  pm_string_list disabled;
+  const pm_cancel *cancel; /* valid only during the load */
+} pm_plan_options;
+
+/* A stretch of a method that one back end runs without the host. */
+typedef struct pm_segment {
+  const pm_backend *backend;
+  const pm_plan_options *options;
+  pm_region *region; /* its parameters and results are the segment's inputs and outputs */
+  PM_LIST(pm_kernel *) kernels;
+  pm_value_list values;
+  pm_string_list notes; /* requests that were not met, with the reasons, for explain */
+  const void *program;
+} pm_segment;
+
+/* A dense tensor's elements, in one place or the other. */
+typedef struct pm_memory {
+  void *host;
+  void *device; /* from the back end's `allocate` */
+  size_t bytes;
+} pm_memory;
+
+/* No output overlaps an input or another output. A back end without `allocate` sees host memory only. */
+typedef struct pm_segment_call {
+  const int64_t *symbols; /* one for each symbol of the graph */
+  const pm_memory *inputs, *outputs;
+  const pm_cancel *cancel; /* may be NULL */
+} pm_segment_call;
+
+struct pm_backend {
+  const char *name;        /* "cpu", "vulkan:0" */
+  const char *description; /* the hardware */
+  bool gpu;
+
+  /* Stored temporaries have their innermost extent padded to a multiple of this. */
+  int pack;
+  /* The largest extent of a 2-D texture, or 0 without textures. */
+  int64_t max_texture_extent;
+  /* The most bytes that a kernel can address in one value, or 0 for no limit. */
+  int64_t max_value_bytes;
+
+  /* The one answer to "can this run here?": NULL, or the reason why not. It is asked of each primitive as a kernel of
+   * its own, and again of each fusion, before representations are chosen. What it accepts must compile and run.
+   * A back end without this function takes its segments' regions as they are, with no kernels. */
+  const char *(*refusal)(const pm_backend *backend, pm_arena *arena, const pm_kernel *kernel);
+  /* How a temporary of this dtype is kept in memory. */
+  pm_dtype (*stored_dtype)(const pm_backend *backend, pm_dtype dtype, bool half_precision);
+  /* Whether the anchor can read this operand, which is no constant, as it is now represented. If not, the planner
+   * first copies it to a temporary of the operand's shape, with pm_operand_inner_axis innermost. That must fit. */
+  bool (*operand_fits)(const pm_backend *backend, const pm_kernel *kernel, const pm_operand *operand);
+
+  /* Makes the segment's program, which lives in `arena`, never changes, and is shared between threads. */
+  const void *(*compile)(const pm_backend *backend, pm_arena *arena, pm_segment *segment);
+  /* Makes what one context needs to run the segment. The executor keeps `arena`, and may grow in it. */
+  void *(*create_executor)(pm_arena *arena, const pm_segment *segment);
+  /* Runs and waits. It allocates only when sizes outgrow all that the executor has seen. */
+  void (*run)(void *executor, const pm_segment_call *call);
+
+  /* Device memory, for a back end that has its own. It lives as long as `arena`, and starts as zeros. */
+  void *(*allocate)(const pm_backend *backend, pm_arena *arena, size_t bytes);
+  void (*write)(const pm_backend *backend, void *device_memory, const void *data, size_t bytes);
+  void (*read)(const pm_backend *backend, void *device_memory, void *data, size_t bytes);
+};
+
+#endif

@@ -1,0 +1,116 @@
+/* A kernel is an anchor with views and scalar expressions folded into its loads and stores. It uses logical
+ * coordinates only: back ends turn those into addresses with plan/value.h. A kernel never loads what it stores. */
+#ifndef PM_PLAN_KERNEL_H
+#define PM_PLAN_KERNEL_H
+
+#include "plan/value.h"
+
+typedef enum pm_expr_kind {
+  PM_EXPR_SCALAR, /* `scalar` */
+  PM_EXPR_INDEX,  /* `index`, as int64 */
+  PM_EXPR_GUARDS, /* bool: whether all the guards hold */
+  /* `value` at `coords`, converted from its stored dtype. Each NULL coordinate is the next of `args`: an int64 that is
+   * in range unless a BOUND has failed. Where a guard fails it gives 0, and must touch no memory. */
+  PM_EXPR_LOAD,
+  /* args[0], an int64, checked against the extent `index`, as the BOUND primitive `node`. A failure is recorded for
+   * pm_raise_out_of_range and gives 0. Where a guard fails it gives 0, and records nothing. */
+  PM_EXPR_BOUND,
+  PM_EXPR_OP,      /* `op` on `args` */
+  PM_EXPR_REDUCED, /* the result of the kernel's reduction `number`, for this row */
+  PM_EXPR_ANCHOR,  /* the element that the product, convolution or attention computed */
+} pm_expr_kind;
+
+/* Each must be at least 0. */
+typedef PM_LIST(const pm_index *) pm_guard_list;
+
+/* One element, as a function of the coordinates of some shape. Expressions are interned, so they form a DAG in which
+ * equal pointers mean equal values, and shared parts are worth computing once. */
+typedef struct pm_expr {
+  pm_expr_kind kind;
+  pm_dtype dtype;
+  int arg_count;
+  const struct pm_expr *args[PM_MAX_AXES];
+  pm_scalar_op op;
+  int number;
+  pm_scalar scalar;
+  const pm_index *index;
+  pm_value *value;
+  pm_tuple coords;
+  pm_guard_list guards;
+  const pm_node *node;
+  uint32_t axes; /* a bit for each coordinate that it may vary with */
+} pm_expr;
+
+typedef PM_LIST(const pm_expr *) pm_expr_list;
+
+/* Writes `expr` to `value`, at the coordinates of the part's domain. */
+typedef struct pm_store {
+  pm_value *value;
+  const pm_expr *expr;
+} pm_store;
+
+/* Combines `expr` along the row. It may use the results of earlier reductions. */
+typedef struct pm_reduction {
+  pm_scalar_op op;
+  const pm_expr *expr;
+} pm_reduction;
+
+/* An input of an anchor: `expr` is in terms of the coordinates of `shape`. Weights have a `constant` instead, whose
+ * elements pm_reference_evaluate gives, and which the back end packs in its own order. */
+typedef struct pm_operand {
+  pm_tuple shape;
+  pm_dtype dtype;
+  const pm_expr *expr;
+  const pm_node *constant;
+} pm_operand;
+
+/* One anchor's result and what becomes of it. Every stored value has the domain's shape, except that in a row kernel
+ * it may have an extent of 1 along all the row's axes. */
+typedef struct pm_part {
+  pm_tuple domain;
+  pm_operand weights; /* the second input of a product or convolution */
+  PM_LIST(pm_store) stores;
+} pm_part;
+
+typedef enum pm_kernel_kind {
+  PM_KERNEL_MAP,       /* stores alone */
+  PM_KERNEL_ROW,       /* reductions along `row_axes` of the domain, then stores */
+  PM_KERNEL_MATMUL,    /* operands[0] times each part's weights */
+  PM_KERNEL_CONV,      /* operands[0] with the part's weights */
+  PM_KERNEL_ATTENTION, /* the operands are q, k, v and perhaps the mask */
+} pm_kernel_kind;
+
+#define PM_MAX_OPERANDS 4
+
+typedef struct pm_kernel {
+  pm_kernel_kind kind;
+  const pm_node *anchor; /* the MATMUL, CONV or ATTENTION node, for its attributes */
+  int operand_count;
+  pm_operand operands[PM_MAX_OPERANDS];
+  /* One, except where sibling products with constant weights share operands[0]. Their domains differ in n alone. */
+  PM_LIST(pm_part) parts;
+  /* A product can have these too, as a prologue along the last axis of operands[0], whose expression uses them. */
+  PM_LIST(pm_reduction) reductions;
+  uint32_t row_axes;
+  /* The domain's axes in the order that suits memory, outermost first. Stored temporaries have this order. */
+  int order[PM_MAX_AXES];
+  bool transition;    /* it only changes a representation */
+  pm_node_list nodes; /* the primitives that it computes, for reports */
+} pm_kernel;
+
+const char *pm_kernel_kind_name(pm_kernel_kind kind);
+
+/* Appends `root` and everything under it to `list`, arguments first, leaving out what the list already has. */
+void pm_expr_collect(pm_arena *arena, const pm_expr *root, pm_expr_list *list);
+/* Every expression of the kernel, arguments first. */
+pm_expr_list pm_kernel_exprs(pm_arena *arena, const pm_kernel *kernel);
+/* The values that it loads, and those that it stores, once each. */
+pm_value_list pm_kernel_loaded_values(pm_arena *arena, const pm_kernel *kernel);
+pm_value_list pm_kernel_stored_values(pm_arena *arena, const pm_kernel *kernel);
+
+/* The axis along which an anchor wants its operand contiguous: channels for a convolution, and else the last. */
+int pm_operand_inner_axis(const pm_kernel *kernel, const pm_operand *operand);
+/* If the operand is a bare load, with no guard or index tensor: its offset in the value. Otherwise NULL. */
+const pm_index *pm_operand_offset(const pm_operand *operand);
+
+#endif

@@ -1,0 +1,53 @@
+/* Values are the tensors that kernels store and load. Each has one representation in memory. */
+#ifndef PM_PLAN_VALUE_H
+#define PM_PLAN_VALUE_H
+
+#include "graph/graph.h"
+
+typedef struct pm_representation {
+  /* What is in memory. Precision may make it another float type than the value's own. */
+  pm_dtype dtype;
+  /* The axes, from outermost to innermost. */
+  int order[PM_MAX_AXES];
+  /* The innermost extent is rounded up to a multiple of this. The padding holds anything, NaN too. */
+  int pack;
+  /* A 2-D texture has four innermost elements in a texel. The first `row_axes` of `order` choose its row. */
+  bool texture;
+  int row_axes;
+} pm_representation;
+
+typedef enum pm_value_role {
+  PM_VALUE_TEMPORARY,
+  PM_VALUE_CONSTANT,
+  /* Inputs and outputs of a segment are dense row-major buffers of their own dtype. */
+  PM_VALUE_INPUT,
+  PM_VALUE_OUTPUT,
+} pm_value_role;
+
+typedef struct pm_value {
+  int id; /* its place in the segment's list */
+  pm_value_role role;
+  int number; /* which input or output */
+  pm_dtype dtype;
+  pm_tuple shape;
+  pm_representation representation;
+  const pm_index *bytes;
+  const pm_node *node; /* for a constant, pm_reference_evaluate gives its elements; otherwise only a name */
+  /* The kernels that store it and that load it last. Inputs start at -1, and outputs end past the last kernel. */
+  int first_kernel, last_kernel;
+} pm_value;
+
+typedef PM_LIST(pm_value *) pm_value_list;
+
+/* Row-major, with no padding. */
+pm_representation pm_dense_representation(pm_dtype dtype, int rank);
+/* The extents as they lie in memory: outermost first, and with the padding. */
+pm_tuple pm_value_stored_shape(const pm_value *value);
+/* Where the element at `coords` lies, in elements from the start. A NULL coordinate counts as 0. */
+const pm_index *pm_value_offset(const pm_value *value, const pm_tuple *coords);
+/* The distance between neighbours along an axis, in elements. */
+const pm_index *pm_value_stride(const pm_value *value, int axis);
+/* Sets the representation, and `bytes` with it. */
+void pm_value_represent(pm_value *value, pm_representation representation);
+
+#endif

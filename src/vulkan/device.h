@@ -1,0 +1,64 @@
+/* An open Vulkan device: its functions, what it can do, and its queue. Failures raise. */
+#ifndef PM_VULKAN_DEVICE_H
+#define PM_VULKAN_DEVICE_H
+
+#include <pthread.h>
+
+#include "vulkan/functions.h"
+#include "vulkan/vulkan_backend.h"
+
+typedef struct pm_vk_matrix_shape {
+  int m, n, k;
+} pm_vk_matrix_shape;
+
+/* What kernels may rely on: the device's limits, cut by the user's choice and by the shader compiler's. */
+typedef struct pm_vk_limits {
+  int64_t buffer_range, allocation_bytes, buffer_alignment;
+  int storage_buffers, sampled_images, storage_images; /* in one kernel */
+  int64_t texture_extent;
+  int push_constant_bytes, shared_bytes, workgroup_invocations; /* the last holds along x alone too */
+  int64_t workgroups[3];
+  int compute_units; /* a guess, where the driver does not say */
+  /* Every pipeline runs full subgroups of this size, with the basic, arithmetic and shuffle operations, when its
+   * workgroup is a multiple of it. 0 if that can't be promised. */
+  int subgroup_size;
+  /* Subgroup matrices with fp16 operands and fp32 sums; m is 0 without them. They come with fp16 arithmetic, 16-bit
+   * storage buffers, the Vulkan memory model and a known subgroup size. */
+  pm_vk_matrix_shape matrix;
+  bool timestamps;
+} pm_vk_limits;
+
+typedef struct pm_vk_device {
+  pm_vk_functions vk; /* vk.CreateBuffer is vkCreateBuffer */
+  VkInstance instance;
+  VkPhysicalDevice physical;
+  VkDevice handle;
+  VkPhysicalDeviceProperties properties;
+  VkPhysicalDeviceMemoryProperties memory;
+  pm_vk_limits limits;
+  int number;
+  const char *cache_dir; /* may be NULL */
+  uint32_t queue_family;
+  VkQueue queue;
+  pthread_mutex_t *queue_lock;
+} pm_vk_device;
+
+/* NULL only as PM_VULKAN_BEST_HARDWARE says. The device closes with the arena. */
+const pm_vk_device *pm_vk_device_open(pm_arena *arena, const pm_vulkan_options *options);
+
+/* Raises unless `result` is VK_SUCCESS. `action` completes "Vulkan could not ...". */
+void pm_vk_check(VkResult result, const char *action);
+
+/* Command buffers with their pool and fence, for one thread at a time. Each can be recorded again. */
+typedef struct pm_vk_commands {
+  const pm_vk_device *device;
+  VkCommandPool pool;
+  VkFence fence;
+  VkCommandBuffer *buffers;
+} pm_vk_commands;
+
+pm_vk_commands *pm_vk_commands_create(pm_arena *arena, const pm_vk_device *device, int buffer_count);
+/* Submits and waits, spinning at first on a hardware GPU. It allocates nothing. */
+void pm_vk_commands_run(const pm_vk_commands *commands, const VkCommandBuffer *buffers, int count);
+
+#endif
