@@ -14,7 +14,7 @@ target_link_libraries(pumice_objects_interface INTERFACE pumice_dependencies)
 
 foreach(source ${test_sources})
   get_filename_component(name ${source} NAME_WE)
-  add_executable(${name} ${source})
+  add_executable(${name} ${source} tests/c/driver_leaks.c)
   target_link_libraries(${name} PRIVATE test_support)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

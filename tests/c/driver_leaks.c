@@ -1,0 +1,18 @@
+/* Keeps LeakSanitizer from blaming Pumice for what lavapipe holds. Every test program is linked with this. */
+#include <dlfcn.h>
+
+#define EXPORTED __attribute__((visibility("default")))
+
+/* Once a driver is unloaded, all that its globals pointed to looks leaked, so the tests unload nothing. */
+EXPORTED int dlclose(void *handle) {
+  (void)handle;
+  return 0;
+}
+
+/* NOLINTBEGIN(bugprone-reserved-identifier): the sanitizer chooses these names. */
+EXPORTED const char *__lsan_default_suppressions(void);
+const char *__lsan_default_suppressions(void) { return "leak:libLLVM\nleak:libVkLayer_khronos_validation\n"; }
+
+EXPORTED const char *__lsan_default_options(void);
+const char *__lsan_default_options(void) { return "print_suppressions=0"; }
+/* NOLINTEND(bugprone-reserved-identifier) */
