@@ -1,0 +1,220 @@
+#include "plan/partition.h"
+
+#include "plan/schedule.h"
+
+enum { NO_HOME = -1 };
+
+typedef struct partitioner {
+  pm_arena *scratch, *arena;
+  const pm_region *region;
+  const pm_backend_chain *chain;
+  const pm_plan_options *options;
+  pm_fallback_list *fallbacks;
+  int *homes;          /* by node id: the back end that computes it, PM_COND_STEP or NO_HOME */
+  unsigned *copied_by; /* as in pm_partition */
+  int busiest;         /* the first back end with real work */
+} partitioner;
+
+/* ---- Which back end ---- */
+
+/* These cost nothing to compute again, while their elements may be many. */
+static bool is_free(const pm_node *node) {
+  return node->primitive == PM_CONSTANT || node->primitive == PM_FILL || node->primitive == PM_INDEX ||
+         (node->primitive == PM_VIEW && !node->origin->excluded);
+}
+
+static bool is_given(const pm_node *node) {
+  return node->primitive == PM_PARAMETER || node->primitive == PM_STATE || node->primitive == PM_RESULT;
+}
+
+static const char *ask(const partitioner *p, pm_arena *scratch, int place, const pm_node *node) {
+  const pm_backend *backend = p->chain->items[place];
+  if (backend->gpu && node->origin->excluded && !is_free(node)) return "cpu_ops names it";
+  return backend->refusal ? pm_node_refusal(scratch, backend, p->options, node) : NULL;
+}
+
+static bool accepts(const partitioner *p, int place, const pm_node *node) {
+  pm_arena *scratch = pm_arena_child(p->scratch);
+  bool accepted = !ask(p, scratch, place, node);
+  pm_arena_destroy(scratch);
+  return accepted;
+}
+
+static void record_fallback(const partitioner *p, const pm_origin *origin, int place, const char *reason) {
+  const pm_backend *backend = p->chain->items[place];
+  for (int i = p->fallbacks->count - 1; i >= 0; i--) {
+    if (p->fallbacks->items[i].origin == origin && p->fallbacks->items[i].backend == backend) return;
+  }
+  PM_PUSH(p->arena, p->fallbacks, ((pm_fallback){origin, backend, pm_string_copy(p->arena, reason)}));
+}
+
+static int first_to_accept(const partitioner *p, const pm_node *node) {
+  pm_arena *scratch = pm_arena_child(p->scratch);
+  int place = 0;
+  for (const char *reason; (reason = ask(p, scratch, place, node)); place++) {
+    if (place + 1 == p->chain->count) {
+      pm_raise(PM_ERROR_UNSUPPORTED, "no back end can run %s (%s): %s", node->origin->op, node->origin->name, reason);
+    }
+    record_fallback(p, node->origin, place, reason);
+  }
+  pm_arena_destroy(scratch);
+  return place;
+}
+
+static void house_working_nodes(partitioner *p) {
+  p->busiest = PM_COND_STEP;
+  for (int id = 0; id < p->region->nodes.count; id++) {
+    const pm_node *node = p->region->nodes.items[id];
+    pm_raise_if_cancelled(p->options->cancel);
+    if (is_free(node) || is_given(node)) {
+      p->homes[id] = NO_HOME;
+      continue;
+    }
+    p->homes[id] = node->primitive == PM_COND ? PM_COND_STEP : first_to_accept(p, node);
+    if (p->homes[id] < p->busiest) p->busiest = p->homes[id];
+  }
+  if (p->busiest == PM_COND_STEP) p->busiest = 0;
+}
+
+/* A node that only moves elements goes where it adds no segment. */
+static int house_mover(const partitioner *p, const pm_node *node) {
+  int source = node->input_count ? p->homes[node->inputs[0]->id] : NO_HOME;
+  int preferred = source == NO_HOME ? p->busiest : source;
+  return accepts(p, preferred, node) ? preferred : first_to_accept(p, node);
+}
+
+bool pm_cond_needs_input(pm_arena *scratch, const pm_node *cond, int input) {
+  bool needed = input == 0;
+  for (int i = 0; i < 2 && !needed; i++) {
+    const pm_region *branch = cond->as.branches[i];
+    needed = pm_region_count_uses(scratch, branch)[branch->parameters.items[input - 1]->id] > 0;
+  }
+  return needed;
+}
+
+/* A free node is copied to each back end that uses it. It is computed too if something needs its elements: a result,
+ * a COND, or a back end that refuses it. */
+static void house_free_nodes(partitioner *p) {
+  const pm_region *region = p->region;
+  unsigned *users = PM_NEW_ARRAY(p->scratch, unsigned, region->nodes.count);
+  bool *stored = PM_NEW_ARRAY(p->scratch, bool, region->nodes.count);
+  for (int i = 0; i < region->results.count; i++) stored[region->results.items[i]->id] = true;
+  for (int id = region->nodes.count - 1; id >= 0; id--) {
+    const pm_node *node = region->nodes.items[id];
+    if (is_free(node)) {
+      for (int place = 0; place < p->chain->count; place++) {
+        if (users[id] >> place & 1 && accepts(p, place, node)) p->copied_by[id] |= 1U << place;
+      }
+      if (stored[id] || users[id] != p->copied_by[id]) p->homes[id] = house_mover(p, node);
+    }
+    for (int i = 0; i < node->input_count; i++) {
+      int input = node->inputs[i]->id;
+      if (node->primitive == PM_COND) {
+        stored[input] |= pm_cond_needs_input(p->scratch, node, i);
+      } else {
+        users[input] |= p->copied_by[id] | (p->homes[id] == NO_HOME ? 0 : 1U << p->homes[id]);
+      }
+    }
+  }
+}
+
+/* ---- Which step ---- */
+
+static bool is_available(const partitioner *p, const int *node_steps, const pm_node *node, int home) {
+  if (p->copied_by[node->id] >> home & 1) {
+    return node->input_count == 0 || is_available(p, node_steps, node->inputs[0], home);
+  }
+  if (node->primitive == PM_RESULT) node = node->inputs[0];
+  return p->homes[node->id] == NO_HOME || node_steps[node->id] != PM_NO_STEP;
+}
+
+static bool is_ready(const partitioner *p, const int *node_steps, const pm_node *node) {
+  int home = p->homes[node->id];
+  if (home == NO_HOME || node_steps[node->id] != PM_NO_STEP) return false;
+  for (int i = 0; i < node->input_count; i++) {
+    if (!is_available(p, node_steps, node->inputs[i], home)) return false;
+  }
+  return true;
+}
+
+/* Adds a step with all that the back end can do now, or a step for each COND that can run. */
+static void take_ready_nodes(const partitioner *p, pm_partition *partition, int home) {
+  bool opened = false;
+  for (int id = 0; id < p->region->nodes.count; id++) {
+    if (p->homes[id] != home || !is_ready(p, partition->node_steps, p->region->nodes.items[id])) continue;
+    if (!opened || home == PM_COND_STEP) PM_PUSH(p->scratch, &partition->steps, home);
+    opened = true;
+    partition->node_steps[id] = partition->steps.count - 1;
+  }
+}
+
+/* With two back ends the steps alternate, so the better of the two starts is the best possible. */
+static pm_partition assign_steps(const partitioner *p, int first_home) {
+  int count = p->region->nodes.count;
+  pm_partition partition = {.node_steps = PM_NEW_ARRAY(p->scratch, int, count), .copied_by = p->copied_by};
+  for (int id = 0; id < count; id++) partition.node_steps[id] = PM_NO_STEP;
+  for (int home = first_home, waiting = 0;; home = p->homes[waiting]) {
+    take_ready_nodes(p, &partition, PM_COND_STEP);
+    take_ready_nodes(p, &partition, home);
+    while (waiting < count && (p->homes[waiting] == NO_HOME || partition.node_steps[waiting] != PM_NO_STEP)) waiting++;
+    if (waiting == count) break;
+  }
+  for (int id = 0; id < count; id++) {
+    const pm_node *node = p->region->nodes.items[id];
+    if (node->primitive == PM_RESULT) partition.node_steps[id] = partition.node_steps[node->inputs[0]->id];
+  }
+  return partition;
+}
+
+/* The step that copies a tensor which no segment computes. */
+static int copying_step(const partitioner *p, pm_partition *partition, pm_node *node) {
+  pm_origin origin = *node->origin;
+  origin.excluded = false;
+  pm_node copy = *node;
+  copy.primitive = PM_MAP;
+  copy.as = (pm_attributes){.op = PM_OP_CAST};
+  copy.input_count = 1;
+  copy.inputs = &node;
+  copy.origin = pm_arena_copy(p->arena, &origin, sizeof origin);
+  int home = house_mover(p, &copy);
+  for (int step = partition->node_steps[node->id] + 1; step < partition->steps.count; step++) {
+    if (partition->steps.items[step] == home) return step;
+  }
+  PM_PUSH(p->scratch, &partition->steps, home);
+  return partition->steps.count - 1;
+}
+
+/* A COND writes each of its results to one place only. */
+static bool repeats_cond_result(const pm_region *region, int number) {
+  const pm_node *node = region->results.items[number];
+  for (int i = 0; i < number; i++) {
+    const pm_node *earlier = region->results.items[i];
+    if (earlier->primitive == PM_RESULT && earlier->inputs[0] == node->inputs[0] &&
+        earlier->as.number == node->as.number) {
+      return true;
+    }
+  }
+  return false;
+}
+
+pm_partition pm_partition_region(pm_arena *scratch, const pm_region *region, const pm_backend_chain *chain,
+                                 const pm_plan_options *options, pm_arena *arena, pm_fallback_list *fallbacks) {
+  partitioner p = {scratch, arena, region, chain, options, fallbacks};
+  p.homes = PM_NEW_ARRAY(scratch, int, region->nodes.count);
+  p.copied_by = PM_NEW_ARRAY(scratch, unsigned, region->nodes.count);
+  house_working_nodes(&p);
+  house_free_nodes(&p);
+
+  pm_partition best = assign_steps(&p, 0);
+  for (int first_home = 1; first_home < chain->count && best.steps.count > 1; first_home++) {
+    pm_partition other = assign_steps(&p, first_home);
+    if (other.steps.count < best.steps.count) best = other;
+  }
+  best.result_steps = PM_NEW_ARRAY(scratch, int, region->results.count);
+  for (int i = 0; i < region->results.count; i++) {
+    pm_node *node = region->results.items[i];
+    bool needs_copy = node->primitive == PM_RESULT ? repeats_cond_result(region, i) : is_given(node);
+    best.result_steps[i] = needs_copy ? copying_step(&p, &best, node) : best.node_steps[node->id];
+  }
+  return best;
+}

@@ -1,0 +1,140 @@
+#include "plan/placement.h"
+
+#include <stdlib.h>
+
+#include "base/checked.h"
+
+typedef struct tenant {
+  int id;
+  int first, last; /* kernels, inclusive */
+  int leaf;        /* its place in the order of `first` */
+  int64_t bytes, offset;
+} tenant;
+
+/* The placed tenants, as an interval tree: leaves are in the order of `first`, and each node holds the latest `last`
+ * below it. So finding the k tenants that share time with another costs about k log n. */
+typedef struct timeline {
+  int leaf_count; /* a power of two */
+  const tenant *by_start;
+  int *latest;
+  tenant *found;
+  int found_count;
+} timeline;
+
+enum { NOTHING_PLACED = -2 };
+
+static int compare(int64_t a, int64_t b) { return (a > b) - (a < b); }
+
+static int by_start(const void *left, const void *right) {
+  const tenant *a = left, *b = right;
+  return a->first != b->first ? compare(a->first, b->first) : compare(a->id, b->id);
+}
+
+static int by_falling_size(const void *left, const void *right) {
+  const tenant *a = left, *b = right;
+  return a->bytes != b->bytes ? compare(b->bytes, a->bytes) : compare(a->leaf, b->leaf);
+}
+
+static int by_offset(const void *left, const void *right) {
+  return compare(((const tenant *)left)->offset, ((const tenant *)right)->offset);
+}
+
+static void find_contemporaries(timeline *line, const tenant *newcomer, int node, int first_leaf, int width) {
+  if (line->latest[node] < newcomer->first || line->by_start[first_leaf].first > newcomer->last) return;
+  if (width == 1) {
+    line->found[line->found_count++] = line->by_start[first_leaf];
+    return;
+  }
+  find_contemporaries(line, newcomer, 2 * node, first_leaf, width / 2);
+  find_contemporaries(line, newcomer, 2 * node + 1, first_leaf + width / 2, width / 2);
+}
+
+/* The start of the tightest gap that is large enough, or else the top. */
+static int64_t choose_offset(timeline *line, const tenant *newcomer) {
+  line->found_count = 0;
+  find_contemporaries(line, newcomer, 1, 0, line->leaf_count);
+  qsort(line->found, (size_t)line->found_count, sizeof *line->found, by_offset);
+  int64_t top = 0, best = -1, best_gap = INT64_MAX;
+  for (int i = 0; i < line->found_count; i++) {
+    int64_t gap = line->found[i].offset - top;
+    if (gap >= newcomer->bytes && gap < best_gap) {
+      best = top;
+      best_gap = gap;
+    }
+    top = pm_max(top, line->found[i].offset + line->found[i].bytes);
+  }
+  return best >= 0 ? best : top;
+}
+
+static void place_largest_first(pm_arena *scratch, tenant *tenants, int count, pm_placement *placement) {
+  qsort(tenants, (size_t)count, sizeof *tenants, by_start);
+  for (int i = 0; i < count; i++) tenants[i].leaf = i;
+  tenant *queue = pm_arena_copy(scratch, tenants, (size_t)count * sizeof *tenants);
+  qsort(queue, (size_t)count, sizeof *queue, by_falling_size);
+
+  timeline line = {.leaf_count = 1, .by_start = tenants, .found = PM_NEW_ARRAY(scratch, tenant, count)};
+  while (line.leaf_count < count) line.leaf_count *= 2;
+  line.latest = PM_NEW_ARRAY(scratch, int, 2 * (size_t)line.leaf_count);
+  for (int node = 0; node < 2 * line.leaf_count; node++) line.latest[node] = NOTHING_PLACED;
+
+  for (int i = 0; i < count; i++) {
+    tenant *next = &tenants[queue[i].leaf];
+    next->offset = placement->offsets[next->id] = choose_offset(&line, next);
+    placement->total_bytes = pm_max(placement->total_bytes, pm_checked_add(next->offset, next->bytes));
+    for (int node = line.leaf_count + next->leaf; node > 0 && line.latest[node] < next->last; node /= 2) {
+      line.latest[node] = next->last;
+    }
+  }
+}
+
+pm_placement pm_place(pm_arena *arena, const pm_segment *segment, const int64_t *reserved, int64_t alignment) {
+  int value_count = segment->values.count, count = 0;
+  pm_placement placement = {.reserved = pm_arena_copy(arena, reserved, (size_t)value_count * sizeof *reserved),
+                            .offsets = PM_NEW_ARRAY(arena, int64_t, value_count)};
+  pm_arena *scratch = pm_arena_child(arena);
+  tenant *tenants = PM_NEW_ARRAY(scratch, tenant, value_count);
+  for (int id = 0; id < value_count; id++) {
+    const pm_value *value = segment->values.items[id];
+    if (reserved[id] == 0) continue;
+    tenants[count++] = (tenant){.id = id,
+                                .first = value->first_kernel,
+                                .last = (int)pm_max(value->first_kernel, value->last_kernel),
+                                .bytes = pm_checked_add(reserved[id], alignment - 1) & -alignment};
+  }
+  place_largest_first(scratch, tenants, count, &placement);
+  pm_arena_destroy(scratch);
+  return placement;
+}
+
+bool pm_placement_fits(const pm_placement *placement, const pm_segment *segment, pm_value_filter chosen,
+                       const int64_t *symbols) {
+  if (!placement->reserved) return false;
+  for (int id = 0; id < segment->values.count; id++) {
+    const pm_value *value = segment->values.items[id];
+    if (chosen(value) && pm_index_evaluate(value->bytes, symbols, NULL) > placement->reserved[id]) return false;
+  }
+  return true;
+}
+
+/* Half as much again, but no more than the value can ever need or a kernel can address. */
+static int64_t with_room_to_spare(const pm_segment *segment, const pm_value *value, int64_t bytes) {
+  int64_t most = value->bytes->max;
+  if (segment->backend && segment->backend->max_value_bytes) most = pm_min(most, segment->backend->max_value_bytes);
+  return bytes + pm_max(0, pm_min(bytes / 2, most - bytes));
+}
+
+pm_placement pm_placement_grow(pm_arena *arena, const pm_placement *old, const pm_segment *segment,
+                               pm_value_filter chosen, const int64_t *symbols, int64_t alignment) {
+  int64_t *reserved = PM_NEW_ARRAY(arena, int64_t, segment->values.count);
+  for (int id = 0; id < segment->values.count; id++) {
+    const pm_value *value = segment->values.items[id];
+    if (!chosen(value)) continue;
+    int64_t bytes = pm_index_evaluate(value->bytes, symbols, NULL);
+    if (!old->reserved) {
+      reserved[id] = bytes;
+    } else {
+      reserved[id] = bytes > old->reserved[id] ? with_room_to_spare(segment, value, bytes) : old->reserved[id];
+    }
+  }
+  return pm_place(arena, segment, reserved, alignment);
+}

@@ -1,0 +1,11 @@
+/* Splits the constants that outgrow a binding, so that the nodes which read them can stay on the device. */
+#ifndef PM_PLAN_SPLIT_H
+#define PM_PLAN_SPLIT_H
+
+#include "plan/backend.h"
+
+/* Splits gather tables by rows, and the weights of products and convolutions by outputs, to suit the back end's
+ * `max_value_bytes`. What can't be split stays as it is, for the back end to refuse. */
+void pm_split_large_constants(pm_graph *graph, const pm_backend *backend, bool half_precision);
+
+#endif

@@ -1,0 +1,207 @@
+#include "runtime/model.h"
+
+#include <string.h>
+
+#include "base/file.h"
+#include "formats/pt2.h"
+#include "passes/passes.h"
+#include "plan/schedule.h"
+#include "runtime/api.h"
+
+/* ---- Options ---- */
+
+static void check_switches(pm_arena *arena, const pm_string_list *disabled) {
+  if (disabled->count == 0) return;
+  pm_string_list known = {0};
+  for (int i = 0; pm_pass_name(i); i++) PM_PUSH(arena, &known, pm_pass_name(i));
+  for (int i = 0; pm_schedule_switch_name(i); i++) PM_PUSH(arena, &known, pm_schedule_switch_name(i));
+  for (int i = 0; i < disabled->count; i++) {
+    if (pm_string_list_has(&known, disabled->items[i])) continue;
+    pm_text names = {.arena = arena};
+    for (int k = 0; k < known.count; k++) pm_text_printf(&names, "%s%s", k ? ", " : "", known.items[k]);
+    pm_raise(PM_ERROR_ARGUMENT, "can't disable '%s': the optimisations are %s", disabled->items[i],
+             pm_text_string(&names));
+  }
+}
+
+static pm_plan_options plan_options(pm_arena *arena, const pm_model_options *options) {
+  if ((unsigned)options->precision > PM_PRECISION_FP16) {
+    pm_raise(PM_ERROR_ARGUMENT, "%d is no pm_precision", (int)options->precision);
+  }
+  if ((unsigned)options->storage > PM_STORAGE_RANDOM) {
+    pm_raise(PM_ERROR_ARGUMENT, "%d is no pm_storage", (int)options->storage);
+  }
+  pm_string_list disabled = pm_split_commas(arena, options->disable);
+  check_switches(arena, &disabled);
+  return (pm_plan_options){.half_precision = options->precision == PM_PRECISION_FP16,
+                           .storage = options->storage,
+                           .storage_seed = options->storage_seed,
+                           .disabled = disabled,
+                           .cancel = &options->cancel};
+}
+
+static const char *without_torch_prefix(const char *op) {
+  static const char prefix[] = "torch.ops.";
+  return strncmp(op, prefix, sizeof prefix - 1) == 0 ? op + sizeof prefix - 1 : op;
+}
+
+/* "aten.gelu" names every overload, and "aten.gelu.default" one. */
+static bool names_op(const char *name, const char *op) {
+  name = without_torch_prefix(name);
+  op = without_torch_prefix(op);
+  size_t length = strlen(name);
+  if (strncmp(name, op, length) != 0) return false;
+  return op[length] == '\0' || (op + length == strrchr(op, '.') && strchr(name, '.'));
+}
+
+static void exclude_ops(pm_model *model, const char *cpu_ops) {
+  pm_string_list names = pm_split_commas(model->arena, cpu_ops);
+  for (int n = 0; n < names.count; n++) {
+    bool found = false;
+    for (int i = 0; i < model->graph->origins.count; i++) {
+      pm_origin *origin = model->graph->origins.items[i];
+      if (!names_op(names.items[n], origin->op)) continue;
+      origin->excluded = model->device->chain.items[0]->gpu;
+      found = true;
+    }
+    if (found) continue;
+    const char *note = pm_format(model->arena, "cpu_ops: the model has no op named %s", names.items[n]);
+    PM_PUSH(model->arena, &model->notes, note);
+  }
+}
+
+/* ---- Loading ---- */
+
+static void check_rank(const pm_node *node, const char *role, const char *name) {
+  if (node->shape.rank <= PM_MAX_RANK) return;
+  pm_raise(PM_ERROR_UNSUPPORTED, "%s '%s' has rank %d, and the limit is %d", role, name, node->shape.rank, PM_MAX_RANK);
+}
+
+static void add_method(pm_model *model, const pm_method *source) {
+  const pm_region *body = source->body;
+  PM_ASSERT(source->input_names.count == body->parameters.count && source->destinations.count == body->results.count);
+  pm_loaded_method method = {.source = source};
+  for (int i = 0; i < body->parameters.count; i++) {
+    check_rank(body->parameters.items[i], "input", source->input_names.items[i]);
+  }
+  for (int i = 0; i < body->results.count; i++) {
+    if (source->destinations.items[i].kind != PM_TO_OUTPUT) continue;
+    PM_ASSERT(i == method.output_count);
+    check_rank(body->results.items[i], "output", source->destinations.items[i].name);
+    method.output_count++;
+  }
+  method.signature = pm_signature_create(model->arena, source);
+  pm_plan *plan = pm_plan_create(model->arena, source, &model->device->chain, &model->options);
+  pm_plan_compile(model->arena, plan);
+  method.plan = plan;
+  PM_PUSH(model->arena, &model->methods, method);
+}
+
+typedef struct model_request {
+  const pm_device *device;
+  pm_importer import;
+  void *user;
+  pm_model_options options;
+} model_request;
+
+static void *make_model(pm_arena *arena, void *user) {
+  const model_request *request = user;
+  const pm_backend_chain *chain = &request->device->chain;
+  pm_model *model = PM_NEW(arena, pm_model);
+  model->arena = arena;
+  model->device = request->device;
+  model->options = plan_options(arena, &request->options);
+  pm_raise_if_cancelled(model->options.cancel);
+
+  pm_graph *graph = model->graph = pm_graph_create(arena);
+  request->import(graph, request->user);
+  if (graph->methods.count == 0) pm_raise(PM_ERROR_FORMAT, "the model has no method");
+  exclude_ops(model, request->options.cpu_ops);
+  /* The reference device runs the graph as it was lowered, so that it is an oracle for the passes too. */
+  if (chain->count > 1) pm_optimise(graph, &model->options.disabled, model->options.cancel);
+  pm_plan_prepare_graph(graph, chain, &model->options);
+#ifndef NDEBUG
+  pm_graph_verify(graph, "preparing to plan");
+#endif
+  for (int i = 0; i < graph->methods.count; i++) add_method(model, graph->methods.items[i]);
+  model->options.cancel = NULL;
+  return model;
+}
+
+pm_status pm_model_create(pm_device *device, pm_importer import, void *user, const pm_model_options *options,
+                          pm_model **out_model) {
+  model_request request = {device, import, user};
+  *out_model = NULL;
+  pm_status status = pm_struct_read(&request.options, sizeof request.options, options, "pm_model_options");
+  if (status == PM_OK) *out_model = pm_handle_create(pm_device_allocator(device), make_model, &request, &status);
+  return status;
+}
+
+/* A model's file: at `path`, or else in `bytes`, or else in a part of `descriptor`. */
+typedef struct model_file {
+  const char *path;
+  pm_bytes bytes;
+  int descriptor;
+  uint64_t offset, size;
+  pm_graph *graph;
+  pm_cancel cancel;
+} model_file;
+
+static void read_archive(void *user) {
+  const model_file *file = user;
+#ifdef PM_WITH_IMPORTERS
+  pm_pt2_import(file->graph, file->bytes, &file->cancel);
+#else
+  (void)file;
+  pm_raise(PM_ERROR_UNSUPPORTED, "this build of Pumice leaves the .pt2 reader out (PUMICE_IMPORTERS=OFF)");
+#endif
+}
+
+static void import_file(pm_graph *graph, void *user) {
+  model_file *file = user;
+  file->graph = graph;
+  if (file->path) {
+    file->bytes = pm_file_map(graph->arena, file->path);
+  } else if (!file->bytes.data) {
+    file->bytes = pm_file_map_descriptor(graph->arena, file->descriptor, file->offset, file->size);
+  }
+  pm_status status = pm_try(read_archive, file);
+  if (status == PM_ERROR_FORMAT && file->path) pm_raise_within(status, "%s", file->path);
+  if (status != PM_OK) pm_raise_again(status);
+}
+
+static pm_status load(pm_device *device, model_file file, const pm_model_options *options, pm_model **out_model) {
+  pm_model_options ours;
+  pm_status status = pm_struct_read(&ours, sizeof ours, options, "pm_model_options");
+  file.cancel = ours.cancel;
+  return status == PM_OK ? pm_model_create(device, import_file, &file, options, out_model) : status;
+}
+
+pm_status pm_model_load(pm_device *device, const char *path, const pm_model_options *options, pm_model **out_model) {
+  PM_REQUIRE(out_model);
+  *out_model = NULL;
+  PM_REQUIRE(device);
+  PM_REQUIRE(path);
+  return load(device, (model_file){.path = path}, options, out_model);
+}
+
+pm_status pm_model_load_memory(pm_device *device, const void *data, size_t bytes, const pm_model_options *options,
+                               pm_model **out_model) {
+  PM_REQUIRE(out_model);
+  *out_model = NULL;
+  PM_REQUIRE(device);
+  PM_REQUIRE(data);
+  return load(device, (model_file){.bytes = {data, bytes}}, options, out_model);
+}
+
+pm_status pm_model_load_descriptor(pm_device *device, int descriptor, uint64_t offset, uint64_t bytes,
+                                   const pm_model_options *options, pm_model **out_model) {
+  PM_REQUIRE(out_model);
+  *out_model = NULL;
+  PM_REQUIRE(device);
+  return load(device, (model_file){.descriptor = descriptor, .offset = offset, .size = bytes}, options, out_model);
+}
+
+void pm_model_release(pm_model *model) {
+  if (model) pm_arena_destroy(model->arena);
+}

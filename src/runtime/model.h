@@ -1,0 +1,33 @@
+/* A model is a graph with a plan for each method. It never changes once it is loaded. */
+#ifndef PM_RUNTIME_MODEL_H
+#define PM_RUNTIME_MODEL_H
+
+#include "runtime/signature.h"
+
+typedef struct pm_loaded_method {
+  const pm_method *source;
+  pm_signature signature;
+  const pm_plan *plan;
+  int output_count;
+} pm_loaded_method;
+
+struct pm_model {
+  pm_arena *arena;
+  const pm_device *device;
+  pm_graph *graph;
+  pm_plan_options options;
+  PM_LIST(pm_loaded_method) methods;
+  pm_string_list notes; /* requests that were not met, for explain */
+};
+
+/* Adds methods to an empty graph. It may raise. What its constants point to must last as long as the graph's arena. */
+typedef void (*pm_importer)(pm_graph *graph, void *user);
+
+/* Loads whatever `import` builds. The public loaders are this with a file reader. */
+pm_status pm_model_create(pm_device *device, pm_importer import, void *user, const pm_model_options *options,
+                          pm_model **out_model);
+
+/* NULL is "forward", or else the first. An unknown name sets the message of a PM_ERROR_ARGUMENT, and gives -1. */
+int pm_model_find_method(const pm_model *model, const char *name);
+
+#endif
