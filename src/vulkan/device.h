@@ -5,6 +5,7 @@
 #include <pthread.h>
 
 #include "vulkan/functions.h"
+#include "vulkan/result.h"
 #include "vulkan/vulkan_backend.h"
 
 typedef struct pm_vk_matrix_shape {
@@ -19,14 +20,21 @@ typedef struct pm_vk_limits {
   int push_constant_bytes, shared_bytes, workgroup_invocations; /* the last holds along x alone too */
   int64_t workgroups[3];
   int compute_units; /* a guess, where the driver does not say */
-  /* Every pipeline runs full subgroups of this size, with the basic, arithmetic and shuffle operations, when its
-   * workgroup is a multiple of it. 0 if that can't be promised. */
+  /* A shader with `uses_subgroups` runs full subgroups of this size, with the basic, arithmetic and shuffle operations,
+   * when its workgroup is a multiple of it. 0 if that can't be promised. */
   int subgroup_size;
   /* Subgroup matrices with fp16 operands and fp32 sums; m is 0 without them. They come with fp16 arithmetic, 16-bit
    * storage buffers, the Vulkan memory model and a known subgroup size. */
   pm_vk_matrix_shape matrix;
   bool timestamps;
 } pm_vk_limits;
+
+/* What a pipeline has to ask for to get the subgroups that the limits promise. */
+typedef enum pm_vk_subgroup_request {
+  PM_VK_ASK_NOTHING,
+  PM_VK_ASK_FULL,
+  PM_VK_ASK_FULL_AND_SIZE,
+} pm_vk_subgroup_request;
 
 typedef struct pm_vk_device {
   pm_vk_functions vk; /* vk.CreateBuffer is vkCreateBuffer */
@@ -36,6 +44,7 @@ typedef struct pm_vk_device {
   VkPhysicalDeviceProperties properties;
   VkPhysicalDeviceMemoryProperties memory;
   pm_vk_limits limits;
+  pm_vk_subgroup_request subgroup_request;
   int number;
   const char *cache_dir; /* may be NULL */
   uint32_t queue_family;
@@ -45,9 +54,6 @@ typedef struct pm_vk_device {
 
 /* NULL only as PM_VULKAN_BEST_HARDWARE says. The device closes with the arena. */
 const pm_vk_device *pm_vk_device_open(pm_arena *arena, const pm_vulkan_options *options);
-
-/* Raises unless `result` is VK_SUCCESS. `action` completes "Vulkan could not ...". */
-void pm_vk_check(VkResult result, const char *action);
 
 /* Command buffers with their pool and fence, for one thread at a time. Each can be recorded again. */
 typedef struct pm_vk_commands {

@@ -22,8 +22,10 @@ typedef struct pm_vk_buffer {
 const pm_vk_buffer *pm_vk_buffer_create(pm_arena *arena, const pm_vk_device *device, int64_t bytes,
                                         pm_vk_memory_use use);
 
+enum { PM_VK_STAGING_BYTES = 16 << 20 };
+
 /* These three work through temporary objects in a child of `scratch`, and wait. They are ordered after earlier
- * submissions and before later ones. Staging goes in pieces of bounded size. */
+ * submissions and before later ones. Staging goes in pieces of at most PM_VK_STAGING_BYTES. */
 void pm_vk_buffer_write(pm_arena *scratch, const pm_vk_device *device, const pm_vk_buffer *buffer, int64_t offset,
                         const void *data, int64_t bytes);
 void pm_vk_buffer_read(pm_arena *scratch, const pm_vk_device *device, const pm_vk_buffer *buffer, int64_t offset,
@@ -34,6 +36,7 @@ void pm_vk_buffer_clear(pm_arena *scratch, const pm_vk_device *device, const pm_
 typedef struct pm_vk_texture {
   VkImage image;
   VkImageView view; /* made by pm_vk_textures_bind */
+  VkFormat format;
   VkMemoryRequirements needs;
 } pm_vk_texture;
 

@@ -10,8 +10,8 @@ typedef struct pm_vk_shader {
   int binding_count;
   const VkDescriptorType *bindings; /* set 0, numbered from 0 */
   int push_constant_bytes;
-  int workgroup_size; /* along x; the other axes are 1 */
-  bool uses_subgroups;
+  int workgroup_size;  /* along x; the other axes are 1 */
+  bool uses_subgroups; /* or cooperative matrices */
 } pm_vk_shader;
 
 typedef struct pm_vk_pipeline {

@@ -1,0 +1,75 @@
+#include "vulkan/device.h"
+
+#include "vulkan/capabilities.h"
+#include "vulkan/instance.h"
+
+/* -1 only for PM_VULKAN_BEST_HARDWARE. */
+static int choose_number(const pm_vk_instance *instance, int wanted) {
+  if (wanted == PM_VULKAN_BEST_HARDWARE) return pm_vk_instance_best(instance, true);
+  if (instance->why_empty) pm_raise(PM_ERROR_DEVICE, "%s", instance->why_empty);
+  int number = wanted == PM_VULKAN_BEST ? pm_vk_instance_best(instance, false) : wanted;
+  if (number < 0 || number >= instance->adapters.count) {
+    pm_raise(PM_ERROR_DEVICE, "there is no device vulkan:%d; the last is vulkan:%d", number,
+             instance->adapters.count - 1);
+  }
+  return number;
+}
+
+static void destroy_device(void *resource) {
+  const pm_vk_device *device = resource;
+  device->vk.DestroyDevice(device->handle, NULL);
+}
+
+static void destroy_lock(void *lock) { pthread_mutex_destroy(lock); }
+
+static void create_device(pm_arena *arena, pm_vk_device *device, const pm_vk_capabilities *capabilities) {
+  const float priority = 1;
+  VkDeviceQueueCreateInfo queue = {
+      .sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
+      .queueFamilyIndex = device->queue_family,
+      .queueCount = 1,
+      .pQueuePriorities = &priority,
+  };
+  VkDeviceCreateInfo info = {
+      .sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
+      .pNext = capabilities->feature_chain,
+      .queueCreateInfoCount = 1,
+      .pQueueCreateInfos = &queue,
+      .enabledExtensionCount = (uint32_t)capabilities->extensions.count,
+      .ppEnabledExtensionNames = capabilities->extensions.items,
+  };
+  pm_vk_check(device->vk.CreateDevice(device->physical, &info, NULL, &device->handle), "open the device");
+  pm_arena_defer(arena, destroy_device, device);
+  pm_vk_load_device(&device->vk, device->handle);
+  device->vk.GetDeviceQueue(device->handle, device->queue_family, 0, &device->queue);
+
+  device->queue_lock = PM_NEW(arena, pthread_mutex_t);
+  if (pthread_mutex_init(device->queue_lock, NULL) != 0) pm_raise(PM_ERROR_MEMORY, "can't make a lock");
+  pm_arena_defer(arena, destroy_lock, device->queue_lock);
+}
+
+const pm_vk_device *pm_vk_device_open(pm_arena *arena, const pm_vulkan_options *options) {
+  const pm_vk_instance *instance = pm_vk_instance_open(arena);
+  int number = choose_number(instance, options->number);
+  if (number < 0) return NULL;
+
+  const pm_vk_adapter *adapter = &instance->adapters.items[number];
+  pm_arena *scratch = pm_arena_child(arena);
+  pm_vk_capabilities capabilities = pm_vk_capabilities_choose(scratch, &instance->vk, adapter, options->minimum_limits);
+  pm_vk_device *device = PM_NEW(arena, pm_vk_device);
+  *device = (pm_vk_device){
+      .vk = instance->vk,
+      .instance = instance->handle,
+      .physical = adapter->handle,
+      .properties = adapter->properties,
+      .limits = capabilities.limits,
+      .subgroup_request = capabilities.subgroup_request,
+      .number = number,
+      .cache_dir = options->cache_dir ? pm_string_copy(arena, options->cache_dir) : NULL,
+      .queue_family = adapter->queue_family,
+  };
+  device->vk.GetPhysicalDeviceMemoryProperties(device->physical, &device->memory);
+  create_device(arena, device, &capabilities);
+  pm_arena_destroy(scratch);
+  return device;
+}

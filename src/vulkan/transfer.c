@@ -1,0 +1,89 @@
+/* Moves data between the host and buffers, outside any recorded plan. */
+#include <string.h>
+
+#include "base/checked.h"
+#include "vulkan/memory.h"
+
+static void order_memory(const pm_vk_commands *commands, VkPipelineStageFlags later_stages,
+                         VkAccessFlags later_accesses) {
+  VkMemoryBarrier barrier = {
+      .sType = VK_STRUCTURE_TYPE_MEMORY_BARRIER,
+      .srcAccessMask = VK_ACCESS_MEMORY_WRITE_BIT,
+      .dstAccessMask = later_accesses,
+  };
+  commands->device->vk.CmdPipelineBarrier(commands->buffers[0], VK_PIPELINE_STAGE_ALL_COMMANDS_BIT, later_stages, 0, 1,
+                                          &barrier, 0, NULL, 0, NULL);
+}
+
+static VkCommandBuffer begin_transfer(const pm_vk_commands *commands) {
+  VkCommandBufferBeginInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO,
+                                   .flags = VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT};
+  pm_vk_check(commands->device->vk.BeginCommandBuffer(commands->buffers[0], &info), "record a transfer");
+  order_memory(commands, VK_PIPELINE_STAGE_TRANSFER_BIT, VK_ACCESS_TRANSFER_READ_BIT | VK_ACCESS_TRANSFER_WRITE_BIT);
+  return commands->buffers[0];
+}
+
+static void finish_transfer(const pm_vk_commands *commands) {
+  order_memory(commands, VK_PIPELINE_STAGE_ALL_COMMANDS_BIT | VK_PIPELINE_STAGE_HOST_BIT,
+               VK_ACCESS_MEMORY_READ_BIT | VK_ACCESS_MEMORY_WRITE_BIT | VK_ACCESS_HOST_READ_BIT);
+  pm_vk_check(commands->device->vk.EndCommandBuffer(commands->buffers[0]), "record a transfer");
+  pm_vk_commands_run(commands, commands->buffers, 1);
+}
+
+static void copy(const pm_vk_commands *commands, const pm_vk_buffer *from, int64_t from_offset, const pm_vk_buffer *to,
+                 int64_t to_offset, int64_t bytes) {
+  VkBufferCopy region = {(VkDeviceSize)from_offset, (VkDeviceSize)to_offset, (VkDeviceSize)bytes};
+  commands->device->vk.CmdCopyBuffer(begin_transfer(commands), from->handle, to->handle, 1, &region);
+  finish_transfer(commands);
+}
+
+typedef struct staging {
+  pm_arena *arena;
+  const pm_vk_commands *commands;
+  const pm_vk_buffer *buffer;
+} staging;
+
+static staging create_staging(pm_arena *scratch, const pm_vk_device *device, int64_t bytes, pm_vk_memory_use use) {
+  staging made = {pm_arena_child(scratch)};
+  made.buffer = pm_vk_buffer_create(made.arena, device, pm_min(bytes, PM_VK_STAGING_BYTES), use);
+  made.commands = pm_vk_commands_create(made.arena, device, 1);
+  return made;
+}
+
+static bool holds(const pm_vk_buffer *buffer, int64_t offset, int64_t bytes) {
+  return offset >= 0 && bytes >= 0 && bytes <= buffer->bytes - offset;
+}
+
+void pm_vk_buffer_write(pm_arena *scratch, const pm_vk_device *device, const pm_vk_buffer *buffer, int64_t offset,
+                        const void *data, int64_t bytes) {
+  PM_ASSERT(holds(buffer, offset, bytes));
+  if (bytes == 0) return;
+  staging stage = create_staging(scratch, device, bytes, PM_VK_FOR_UPLOAD);
+  for (int64_t done = 0; done < bytes; done += PM_VK_STAGING_BYTES) {
+    int64_t piece = pm_min(bytes - done, PM_VK_STAGING_BYTES);
+    memcpy(stage.buffer->mapped, (const char *)data + done, (size_t)piece);
+    copy(stage.commands, stage.buffer, 0, buffer, offset + done, piece);
+  }
+  pm_arena_destroy(stage.arena);
+}
+
+void pm_vk_buffer_read(pm_arena *scratch, const pm_vk_device *device, const pm_vk_buffer *buffer, int64_t offset,
+                       void *data, int64_t bytes) {
+  PM_ASSERT(holds(buffer, offset, bytes));
+  if (bytes == 0) return;
+  staging stage = create_staging(scratch, device, bytes, PM_VK_FOR_DOWNLOAD);
+  for (int64_t done = 0; done < bytes; done += PM_VK_STAGING_BYTES) {
+    int64_t piece = pm_min(bytes - done, PM_VK_STAGING_BYTES);
+    copy(stage.commands, buffer, offset + done, stage.buffer, 0, piece);
+    memcpy((char *)data + done, stage.buffer->mapped, (size_t)piece);
+  }
+  pm_arena_destroy(stage.arena);
+}
+
+void pm_vk_buffer_clear(pm_arena *scratch, const pm_vk_device *device, const pm_vk_buffer *buffer) {
+  pm_arena *arena = pm_arena_child(scratch);
+  const pm_vk_commands *commands = pm_vk_commands_create(arena, device, 1);
+  device->vk.CmdFillBuffer(begin_transfer(commands), buffer->handle, 0, VK_WHOLE_SIZE, 0);
+  finish_transfer(commands);
+  pm_arena_destroy(arena);
+}
