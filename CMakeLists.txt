@@ -64,6 +64,8 @@ foreach(library pumice pumice_static)
   target_link_libraries(${library} PRIVATE pumice_dependencies)
 endforeach()
 
+include(cmake/install.cmake)
+
 if(PUMICE_TESTS)
   enable_testing()
   include(cmake/tests.cmake)

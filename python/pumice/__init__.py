@@ -1,0 +1,28 @@
+"""Run exported PyTorch models on Vulkan GPUs and on the CPU.
+
+Loading and running need NumPy only. `compile` also needs PyTorch, and imports it when called.
+"""
+
+from pumice._device import devices
+from pumice._errors import Error, InputError, Status
+from pumice._export import compile
+from pumice._model import Method, Model, load
+from pumice._signature import TensorInfo
+from pumice._tensor import Tensor
+from pumice._tree import Record
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Error",
+    "InputError",
+    "Method",
+    "Model",
+    "Record",
+    "Status",
+    "Tensor",
+    "TensorInfo",
+    "compile",
+    "devices",
+    "load",
+]

@@ -1,0 +1,50 @@
+"""Opening devices, and listing them."""
+
+import os
+import threading
+import weakref
+from pathlib import Path
+from typing import Any
+
+from pumice._errors import InputError, Status
+from pumice._library import DeviceOptions, Handle, create, encode, library, read_report
+
+_MAX_THREADS = 2**31 - 1
+_open_devices: weakref.WeakValueDictionary[tuple[object, ...], Handle] = weakref.WeakValueDictionary()
+_opening = threading.Lock()
+
+
+def devices() -> dict[str, Any]:
+    """Every device with its features and limits, as `pumice devices --json` prints them."""
+    return read_report(library().pm_list_devices, None)
+
+
+def _default_cache_dir() -> str:
+    if (chosen := os.environ.get("PUMICE_CACHE_DIR")) is not None:
+        return chosen
+    if base := os.environ.get("XDG_CACHE_HOME"):
+        return str(Path(base, "pumice"))
+    if home := os.environ.get("HOME"):
+        return str(Path(home, ".cache", "pumice"))
+    return ""
+
+
+def open_device(
+    name: str, limits: str | os.PathLike[str], cache_dir: str | os.PathLike[str] | None, threads: int | None
+) -> Handle:
+    """Models loaded with the same settings share a device, and with it its threads, kernels and tensors."""
+    if threads is not None and not (isinstance(threads, int) and 0 <= threads <= _MAX_THREADS):
+        raise InputError(f"threads must be a count, or 0 for one a core, not {threads!r}", Status.ARGUMENT)
+    options = DeviceOptions(
+        name=encode(name),
+        limits=encode(limits),
+        cache_dir=encode(_default_cache_dir() if cache_dir is None else cache_dir) or None,
+        threads=threads or 0,
+    )
+    key = (os.getpid(), options.name, options.limits, options.cache_dir, options.threads)
+    with _opening:
+        device = _open_devices.get(key)
+        if device is None:
+            device = Handle(create(library().pm_device_open, options), library().pm_device_release)
+            _open_devices[key] = device
+        return device

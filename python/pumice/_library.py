@@ -1,0 +1,226 @@
+"""include/pumice.h, declared for ctypes. The shared library is opened on first use."""
+
+import ctypes
+import functools
+import json
+import os
+import sys
+import weakref
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from ctypes import POINTER, c_bool, c_char_p, c_int, c_int64, c_size_t, c_uint64, c_void_p
+from pathlib import Path
+from typing import Any
+
+from pumice._errors import Error, InputError, Status
+
+MAX_RANK = 8
+ON_DEVICE = 1
+# In the order of pm_dtype.
+DTYPES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64")
+
+
+class Sized(ctypes.Structure):
+    """A struct that begins with its own size, so that it can grow."""
+
+    def __init__(self, **fields: object) -> None:
+        super().__init__(ctypes.sizeof(self), **fields)
+
+
+class Cancel(ctypes.Structure):
+    _fields_ = (("requested", c_void_p), ("user", c_void_p))
+
+
+class DeviceOptions(Sized):
+    _fields_ = (
+        ("size", c_size_t),
+        ("name", c_char_p),
+        ("limits", c_char_p),
+        ("cache_dir", c_char_p),
+        ("allocator", c_void_p),
+        ("threads", c_int),
+    )
+
+
+class ModelOptions(Sized):
+    _fields_ = (
+        ("size", c_size_t),
+        ("precision", c_int),
+        ("storage", c_int),
+        ("storage_seed", c_uint64),
+        ("cpu_ops", c_char_p),
+        ("disable", c_char_p),
+        ("cancel", Cancel),
+    )
+
+
+class MethodInfo(Sized):
+    _fields_ = (
+        ("size", c_size_t),
+        ("name", c_char_p),
+        ("input_count", c_int),
+        ("output_count", c_int),
+        ("structure", c_char_p),
+    )
+
+
+class TensorInfo(Sized):
+    _fields_ = (
+        ("size", c_size_t),
+        ("name", c_char_p),
+        ("dtype", c_int),
+        ("rank", c_int),
+        ("min_shape", c_int64 * MAX_RANK),
+        ("max_shape", c_int64 * MAX_RANK),
+        ("example_shape", c_int64 * MAX_RANK),
+        ("mutated", c_bool),
+    )
+
+
+class RunOptions(Sized):
+    _fields_ = (
+        ("size", c_size_t),
+        ("method", c_char_p),
+        ("outputs", POINTER(c_void_p)),
+        ("output_count", c_int),
+        ("cancel", Cancel),
+    )
+
+
+_OUT = POINTER(c_void_p)
+_SHAPE = POINTER(c_int64)
+
+# The functions that return a pm_status, with their arguments.
+_FALLIBLE: dict[str, list[Any]] = {
+    "pm_device_open": [POINTER(DeviceOptions), _OUT],
+    "pm_list_devices": [c_void_p, _OUT],
+    "pm_tensor_create": [c_void_p, c_int, c_int, c_int, _SHAPE, _OUT],
+    "pm_tensor_wrap": [c_void_p, c_int, c_int, _SHAPE, c_void_p, _OUT],
+    "pm_tensor_write": [c_void_p, c_void_p, c_size_t],
+    "pm_tensor_read": [c_void_p, c_void_p, c_size_t],
+    "pm_model_load": [c_void_p, c_char_p, POINTER(ModelOptions), _OUT],
+    "pm_model_load_memory": [c_void_p, c_char_p, c_size_t, POINTER(ModelOptions), _OUT],
+    "pm_model_method_info": [c_void_p, c_char_p, POINTER(MethodInfo)],
+    "pm_model_input_info": [c_void_p, c_char_p, c_int, POINTER(TensorInfo)],
+    "pm_model_output_info": [c_void_p, c_char_p, c_int, POINTER(TensorInfo)],
+    "pm_context_create": [c_void_p, _OUT],
+    "pm_context_run": [c_void_p, POINTER(c_void_p), c_int, POINTER(RunOptions)],
+    "pm_context_reset": [c_void_p],
+    "pm_context_explain": [c_void_p, c_char_p, _OUT],
+}
+
+# The others: the result, then the arguments.
+_INFALLIBLE: dict[str, list[Any]] = {
+    "pm_error_message": [c_char_p],
+    "pm_report_json": [c_char_p, c_void_p],
+    "pm_report_release": [None, c_void_p],
+    "pm_device_release": [None, c_void_p],
+    "pm_device_name": [c_char_p, c_void_p],
+    "pm_tensor_release": [None, c_void_p],
+    "pm_tensor_dtype": [c_int, c_void_p],
+    "pm_tensor_rank": [c_int, c_void_p],
+    "pm_tensor_shape": [_SHAPE, c_void_p],
+    "pm_model_release": [None, c_void_p],
+    "pm_model_method_count": [c_int, c_void_p],
+    "pm_model_method_name": [c_char_p, c_void_p, c_int],
+    "pm_context_release": [None, c_void_p],
+    "pm_context_output": [c_void_p, c_void_p, c_int],
+}
+
+
+def _find_library() -> str:
+    if chosen := os.environ.get("PUMICE_LIBRARY"):
+        return chosen
+    name = {"darwin": "libpumice.dylib", "win32": "pumice.dll"}.get(sys.platform, "libpumice.so")
+    package = Path(__file__).resolve().parent
+    places = (package / name, package.parent.parent / "build" / name)
+    for place in places:
+        if place.exists():
+            return str(place)
+    raise Error(f"found neither {places[0]} nor {places[1]}: build Pumice, or set PUMICE_LIBRARY", Status.FILE)
+
+
+def _raise_on_failure(code: Any, _function: Any, _arguments: Any) -> Any:
+    if code:
+        status = Status(code)
+        kind = InputError if status in (Status.INPUT, Status.ARGUMENT) else Error
+        raise kind(decode(library().pm_error_message()), status)
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    """The shared library. Its functions raise an Error in place of returning a status."""
+    path = _find_library()
+    try:
+        opened = ctypes.CDLL(path)
+    except OSError as error:
+        raise Error(f"can't load the Pumice library {path}: {error}", Status.FILE) from error
+    for name, arguments in _FALLIBLE.items():
+        function = getattr(opened, name)
+        function.argtypes, function.errcheck = arguments, _raise_on_failure
+    for name, (result, *arguments) in _INFALLIBLE.items():
+        function = getattr(opened, name)
+        function.argtypes, function.restype = arguments, result
+    return opened
+
+
+def encode(text: str | os.PathLike[str]) -> bytes:
+    encoded = os.fsencode(text)
+    if b"\0" in encoded:
+        raise InputError(f"{text!r} holds a null character", Status.ARGUMENT)
+    return encoded
+
+
+def decode(text: bytes) -> str:
+    return text.decode(errors="replace")
+
+
+def create(function: Callable[..., None], *arguments: object) -> int:
+    """Calls a function whose last argument receives a new handle, and returns the handle."""
+    handle = c_void_p()
+    function(*arguments, ctypes.byref(handle))
+    return handle.value or 0
+
+
+def read_report(function: Callable[..., None], *arguments: object) -> dict[str, Any]:
+    report = create(function, *arguments)
+    try:
+        document: dict[str, Any] = json.loads(decode(library().pm_report_json(report)))
+        return document
+    finally:
+        library().pm_report_release(report)
+
+
+class Handle:
+    """Owns a C handle until `release`, garbage collection or the interpreter's exit, whichever comes first.
+
+    `needs` stays alive until then, and finalizers at exit run newest first, so no handle outlives its parent.
+    The release waits for `lock`, since a daemon thread may be in a call at exit.
+    """
+
+    def __init__(
+        self,
+        pointer: int,
+        release: Callable[[int], None],
+        needs: object = None,
+        lock: AbstractContextManager[object] | None = None,
+    ) -> None:
+        self.pointer = pointer
+        self.release = weakref.finalize(self, self._finalize, pointer, release, needs, lock, os.getpid())
+
+    @property
+    def alive(self) -> bool:
+        return bool(self.release.alive)
+
+    @staticmethod
+    def _finalize(
+        pointer: int,
+        release: Callable[[int], None],
+        _needs: object,
+        lock: AbstractContextManager[object] | None,
+        process: int,
+    ) -> None:
+        # A forked child has none of the threads that a release would wait for.
+        if process == os.getpid():
+            with lock or nullcontext():
+                release(pointer)

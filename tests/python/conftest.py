@@ -1,0 +1,29 @@
+import os
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def temporary_cache_dir(tmp_path_factory):
+    """Keeps the tests, and the commands that they start, out of the user's kernel cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PUMICE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def no_validation_messages():
+    """Fails a test during which the Vulkan validation layer wrote to the file named by PUMICE_VALIDATION_LOG."""
+    path = os.environ.get("PUMICE_VALIDATION_LOG")
+
+    def read_log():
+        return Path(path).read_text(errors="replace") if path and Path(path).exists() else ""
+
+    before = read_log()
+    yield
+    # The layer starts the file afresh for each Vulkan instance, so the old text may be gone.
+    if messages := read_log().removeprefix(before).strip("\0 \n"):
+        pytest.fail(f"the Vulkan validation layer reported:\n{messages[:4000]}", pytrace=False)

@@ -1,0 +1,129 @@
+"""What the Python tests share: exporting a module, and comparing Pumice with eager PyTorch."""
+
+import copy
+import io
+import math
+import os
+import subprocess
+import weakref
+from pathlib import Path
+
+import torch
+from torch.utils import _pytree as pytree
+
+import pumice
+
+DEVICES = ["reference", "cpu", "vulkan"]
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ["PUMICE_LIBRARY"]).parent if os.environ.get("PUMICE_LIBRARY") else ROOT / "build"
+
+_archives = weakref.WeakKeyDictionary()
+
+
+class Call:
+    """A call with keywords. A tuple of arguments, a dict of keywords or a lone tensor is also taken as a call."""
+
+    def __init__(self, /, *args, **kwargs):
+        self.args, self.kwargs = args, kwargs
+
+
+class Function(torch.nn.Module):
+    """A function as a module that can be exported."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.forward = function
+
+
+def _fresh_arguments(call):
+    """Copies of a call's (args, kwargs), since a model may write to them."""
+    if isinstance(call, dict):
+        call = Call(**call)
+    elif not isinstance(call, Call):
+        call = Call(*call) if isinstance(call, tuple | list) else Call(call)
+    return copy.deepcopy((call.args, call.kwargs))
+
+
+def relative_error(actual, expected):
+    """The norm of the difference over the norm of `expected`, for tensors or arrays.
+
+    The dtypes and shapes must match, NaNs and infinities must be in the same places, and integers must be equal.
+    """
+    actual, expected = torch.as_tensor(actual).detach(), torch.as_tensor(expected).detach()
+    assert actual.dtype == expected.dtype
+    assert actual.shape == expected.shape
+    if not expected.is_floating_point():
+        torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+        return 0.0
+    actual, expected = actual.double(), expected.double()
+    for special in (torch.isnan, torch.isposinf, torch.isneginf):
+        assert torch.equal(special(actual), special(expected)), f"{special.__name__} differs:\n{actual}\n{expected}"
+    finite = expected.isfinite()
+    actual, expected = actual[finite], expected[finite]
+    if torch.equal(actual, expected):
+        return 0.0
+    # Scaling keeps the squares of huge and tiny values in range.
+    scale = expected.abs().max().item()
+    return (((actual - expected) / scale).norm() / (expected / scale).norm()).item() if scale else math.inf
+
+
+def export_to_bytes(module, call, *, dynamic=None, decomposed=False):
+    """The .pt2 archive of a module. It is made once for each form, so don't change the module afterwards."""
+    args, kwargs = _fresh_arguments(call)
+    leaves, spec = pytree.tree_flatten((args, kwargs))
+    described = [(x.dtype, x.shape, x.stride()) if isinstance(x, torch.Tensor) else x for x in leaves]
+    key = (repr(described), repr(spec), repr(dynamic), decomposed)
+    archives = _archives.setdefault(module, {})
+    if key not in archives:
+        program = torch.export.export(copy.deepcopy(module), args, kwargs, dynamic_shapes=dynamic)
+        archive = io.BytesIO()
+        torch.export.save(program.run_decompositions() if decomposed else program, archive)
+        archives[key] = archive.getvalue()
+    return archives[key]
+
+
+def export_to_file(module, call, path, *, dynamic=None, decomposed=False):
+    Path(path).write_bytes(export_to_bytes(module, call, dynamic=dynamic, decomposed=decomposed))
+    return path
+
+
+def assert_close(actual, expected, tolerance=1e-4, what="result"):
+    """Compares two nests of tensors and Python values."""
+    assert pytree.tree_structure(actual) == pytree.tree_structure(expected)
+    for (path, wanted), got in zip(pytree.tree_leaves_with_path(expected), pytree.tree_leaves(actual), strict=True):
+        where = what + pytree.keystr(path)
+        if isinstance(wanted, torch.Tensor):
+            assert isinstance(got, torch.Tensor), where
+        else:
+            assert type(got) is type(wanted), where
+        if isinstance(wanted, torch.Tensor | float):
+            error = relative_error(got, wanted)
+            assert error <= tolerance, f"{where} has relative error {error:.3g}:\n{got}\nexpected:\n{wanted}"
+        else:
+            assert got == wanted, where
+
+
+def assert_matches_eager(module, calls, *, dynamic=None, device, decomposed=False, tolerance=1e-4, **load_options):
+    """Exports with calls[0], makes each call on Pumice and eagerly, and returns the loaded model.
+
+    It compares the results, and the arguments afterwards. Each side carries its own state from call to call.
+    """
+    archive = export_to_bytes(module, calls[0], dynamic=dynamic, decomposed=decomposed)
+    model = pumice.load(archive, device=device, **load_options)
+    eager = copy.deepcopy(module)
+    for number, call in enumerate(calls):
+        args, kwargs = _fresh_arguments(call)
+        eager_args, eager_kwargs = _fresh_arguments(call)
+        with torch.no_grad():
+            expected = eager(*eager_args, **eager_kwargs)
+        assert_close(model(*args, **kwargs), expected, tolerance, f"call {number}: result")
+        assert_close((args, kwargs), (eager_args, eager_kwargs), tolerance, f"call {number}: arguments")
+    return model
+
+
+def run_command(*arguments, status=0, program="pumice", **options):
+    """Runs a program of the build folder, checks its exit status, and returns it with its output as text."""
+    command = [str(part) for part in (BUILD / program, *arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False, **options)
+    assert done.returncode == status, f"{command} exited with {done.returncode}:\n{done.stdout}{done.stderr}"
+    return done
