@@ -4,6 +4,7 @@ import copy
 import io
 import math
 import os
+import re
 import subprocess
 import weakref
 from pathlib import Path
@@ -125,5 +126,8 @@ def run_command(*arguments, status=0, program="pumice", **options):
     """Runs a program of the build folder, checks its exit status, and returns it with its output as text."""
     command = [str(part) for part in (BUILD / program, *arguments)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False, **options)
+    if done.stdout:
+        # The validation layer announces its log on standard output, and has no setting to stop that.
+        done.stdout = re.sub(r"(?m)^Validation Layer Info - Logging .*\n", "", done.stdout)
     assert done.returncode == status, f"{command} exited with {done.returncode}:\n{done.stdout}{done.stderr}"
     return done

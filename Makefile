@@ -1,0 +1,31 @@
+# Short names for the scripts. docs/building.md describes them.
+.PHONY: build demo test lint bench accuracy clean python
+.NOTPARALLEL:
+
+build:
+	@scripts/setup-system build
+	@scripts/build build -DCMAKE_BUILD_TYPE=Release
+
+demo: build
+	@echo "The input is a handwritten $$(cat examples/demo/digit.txt) that the model was not trained on."
+	@build/embed_example examples/demo/digits.pt2 examples/demo/digit.npy
+
+test: python
+	@scripts/setup-system test
+	@scripts/test
+
+lint: python
+	@scripts/setup-system test
+	@scripts/lint
+
+bench: build python
+	@.venv/bin/python -m bench $(ARGS)
+
+accuracy: build python
+	@.venv/bin/python -m bench.accuracy $(ARGS)
+
+python:
+	@scripts/setup-python
+
+clean:
+	rm -rf build build-debug build-lint
