@@ -22,6 +22,8 @@ static const glslang_resource_t RESOURCES = {
     .max_compute_work_group_size_y = INT_MAX,
     .max_compute_work_group_size_z = INT_MAX,
     .max_combined_texture_image_units = INT_MAX,
+    .min_program_texel_offset = -8,
+    .max_program_texel_offset = 7,
     .limits = {true, true, true, true, true, true, true, true, true},
 };
 

@@ -21,7 +21,8 @@ typedef struct job {
 typedef struct batch {
   const pm_vk_device *device;
   const pm_allocator *allocator;
-  PM_LIST(job *) jobs;
+  job *jobs;
+  int job_count;
   pm_vk_driver_cache cache;
   const pm_cancel *cancel;
   pthread_t caller;
@@ -93,7 +94,7 @@ static void run_task(void *user, int64_t task, int worker) {
   (void)worker;
   batch *all = user;
   if (atomic_load(&all->failed)) return;
-  attempt current = {all, all->jobs.items[task]};
+  attempt current = {all, &all->jobs[task]};
   pm_status status = pm_try(do_job, &current);
   if (status != PM_OK && !atomic_exchange(&all->failed, true)) {
     all->status = status;
@@ -154,23 +155,22 @@ static void check_limits(const pm_vk_limits *limits, const pm_vk_shader *shader)
   PM_ASSERT(!shader->uses_subgroups || limits->subgroup_size > 0);
 }
 
-static job *create_job(pm_arena *arena, pm_arena *scratch, const pm_vk_device *device, const pm_vk_shader *shader) {
+static job create_job(pm_arena *arena, pm_arena *scratch, const pm_vk_device *device, const pm_vk_shader *shader) {
   check_limits(&device->limits, shader);
-  job *work = PM_NEW(scratch, job);
-  work->shader = shader;
-  pm_cache_key_add(&work->key, pm_glsl_signature(), strlen(pm_glsl_signature()));
-  pm_cache_key_add(&work->key, shader->source, strlen(shader->source));
-  work->set_layout = create_set_layout(arena, scratch, device, shader);
-  work->layout = create_layout(arena, device, work);
-  work->pipeline = PM_VK_OWNED(arena, device, Pipeline);
+  job work = {shader};
+  pm_cache_key_add(&work.key, pm_glsl_signature(), strlen(pm_glsl_signature()));
+  pm_cache_key_add(&work.key, shader->source, strlen(shader->source));
+  work.set_layout = create_set_layout(arena, scratch, device, shader);
+  work.layout = create_layout(arena, device, &work);
+  work.pipeline = PM_VK_OWNED(arena, device, Pipeline);
   return work;
 }
 
 static void run_batch(pm_arena *scratch, batch *all, pm_thread_pool *pool) {
   pm_cache_key shaders = {0};
-  for (int i = 0; i < all->jobs.count; i++) pm_cache_key_add(&shaders, &all->jobs.items[i]->key, sizeof shaders);
+  for (int i = 0; i < all->job_count; i++) pm_cache_key_add(&shaders, &all->jobs[i].key, sizeof shaders);
   all->cache = pm_vk_driver_cache_load(scratch, all->device, shaders);
-  pm_thread_pool_run(pool, all->jobs.count, run_task, all);
+  pm_thread_pool_run(pool, all->job_count, run_task, all);
   if (atomic_load(&all->failed)) pm_raise(all->status, "%s", all->message);
   pm_vk_driver_cache_save(scratch, &all->cache);
 }
@@ -183,13 +183,14 @@ const pm_vk_pipeline *pm_vk_pipelines_create(pm_arena *arena, const pm_vk_device
 
   pm_arena *scratch = pm_arena_child(arena);
   batch all = {.device = device, .allocator = pm_arena_allocator(arena), .cancel = cancel, .caller = pthread_self()};
+  all.jobs = PM_NEW_ARRAY(scratch, job, count);
   pm_table job_by_source = {.arena = scratch};
   const job **job_of = PM_NEW_ARRAY(scratch, const job *, count);
   for (int i = 0; i < count; i++) {
     void **slot = pm_table_slot(&job_by_source, shaders[i].source, strlen(shaders[i].source));
     if (!*slot) {
-      *slot = create_job(arena, scratch, device, &shaders[i]);
-      PM_PUSH(scratch, &all.jobs, *slot);
+      all.jobs[all.job_count] = create_job(arena, scratch, device, &shaders[i]);
+      *slot = &all.jobs[all.job_count++];
     }
     job_of[i] = *slot;
   }

@@ -196,7 +196,9 @@ static void driver_data_is_saved_once_and_only_sound_data_comes_back(pm_arena *a
   assert_true(load_finds_driver_data(arena, device));
   assert_string_equal(fingerprint(arena, folder), cold);
 
-  const char *path = list_files(arena, folder, "*.pipelines").items[0];
+  pm_string_list saved = list_files(arena, folder, "*.pipelines");
+  PM_ASSERT(saved.count == 1);
+  const char *path = saved.items[0];
   write_file(arena, path, with_last_bit_flipped(arena, pm_file_read(arena, path)));
   assert_false(load_finds_driver_data(arena, device));
   assert_true(load_finds_driver_data(arena, device));
