@@ -251,6 +251,10 @@ static const char *use_device_matrices(survey *s) {
   if (s->chosen.subgroup_request == PM_VK_ASK_NOTHING) return "they need full subgroups, which are off";
   pm_vk_matrix_shape shape = find_matrix_shape(s);
   if (!shape.m) return "the device lacks subgroup matrices with fp16 operands and fp32 sums";
+  /* lavapipe 26.2 offers them at any vector width, and crashes as it compiles a product at 512 bits. */
+  if (s->adapter->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU && s->chosen.limits.subgroup_size > shape.m) {
+    return "this software driver's subgroups are wider than its matrices";
+  }
   if (!enable_matrices_and_halves(s)) return "the device lacks fp16 arithmetic, 16-bit buffers or the memory model";
   s->chosen.limits.matrix = shape;
   return NULL;
