@@ -81,6 +81,11 @@ pm_device *test_open_device(const char *name, const char *limits) {
   return device;
 }
 
+int test_close_device(void **state) {
+  pm_device_release(*state);
+  return 0;
+}
+
 static void import_case(pm_graph *graph, void *user) {
   const test_case *test = user;
   test->build(pm_graph_add_method(graph, "forward"), test->user);

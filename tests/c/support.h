@@ -79,6 +79,8 @@ typedef struct test_model {
 
 /* With two threads. `limits` may be NULL. */
 pm_device *test_open_device(const char *name, const char *limits);
+/* A cmocka teardown, for a state that is a device. */
+int test_close_device(void **state);
 
 /* The bare load, for tests of failures. */
 pm_status test_try_load(pm_device *device, const test_case *test, pm_model **out_model);
