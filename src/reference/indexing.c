@@ -1,0 +1,65 @@
+/* The primitives that make, check or apply indices. */
+#include <string.h>
+
+#include "reference/step.h"
+
+void pm_step_index(const pm_step *step) {
+  int64_t coords[PM_MAX_AXES] = {0}, *out = step->out;
+  do {
+    *out++ = pm_index_evaluate(step->node->as.index, step->symbols, coords);
+  } while (pm_coords_advance(coords, step->result.extents, step->result.rank));
+}
+
+void pm_step_bound(const pm_step *step) {
+  const pm_node *node = step->node;
+  int64_t extent = pm_index_evaluate(node->as.bound.extent, step->symbols, NULL), *out = step->out;
+  int64_t lowest = node->as.bound.wraps ? -extent : 0;
+  for (int64_t i = 0; i < step->result.count; i++) {
+    int64_t index = pm_scalar_load(step->inputs[0].dtype, step->inputs[0].data, i).i;
+    if (index < lowest || index >= extent) pm_raise_out_of_range(node->origin, index, extent);
+    out[i] = index < 0 ? index + extent : index;
+  }
+}
+
+void pm_step_concat(const pm_step *step) {
+  int axis = step->node->as.axis;
+  int64_t rows = pm_dense_span(&step->result, 0, axis);
+  char *out = step->out;
+  for (int64_t row = 0; row < rows; row++) {
+    for (int i = 0; i < step->node->input_count; i++) {
+      const pm_dense *part = &step->inputs[i];
+      size_t bytes = (size_t)(part->count / rows) * pm_dtype_size(part->dtype);
+      memcpy(out, (const char *)part->data + (size_t)row * bytes, bytes);
+      out += bytes;
+    }
+  }
+}
+
+/* Where result element number `element`, at `coords`, lies in the source; or -1 if outside it. */
+static int64_t locate(const pm_step *step, const pm_tuple *map, const int64_t *coords, int64_t element) {
+  const pm_dense *source = &step->inputs[0], *next_indices = &step->inputs[1];
+  int64_t position = 0;
+  for (int axis = 0; axis < map->rank; axis++) {
+    int64_t coord = map->at[axis] ? pm_index_evaluate(map->at[axis], step->symbols, coords)
+                                  : ((const int64_t *)next_indices++->data)[element];
+    if (coord < 0 || coord >= source->extents[axis]) return -1;
+    position = position * source->extents[axis] + coord;
+  }
+  return position;
+}
+
+void pm_step_read_at(const pm_step *step, const pm_tuple *map) {
+  const pm_node *node = step->node;
+  size_t size = pm_dtype_size(node->dtype);
+  int64_t coords[PM_MAX_AXES] = {0};
+  for (int64_t i = 0; i < step->result.count; i++) {
+    int64_t position = locate(step, map, coords, i);
+    if (position >= 0) {
+      memcpy((char *)step->out + (size_t)i * size, (const char *)step->inputs[0].data + (size_t)position * size, size);
+    } else {
+      PM_ASSERT(node->primitive == PM_PAD);
+      pm_scalar_store(node->dtype, step->out, i, node->as.pad.fill);
+    }
+    pm_coords_advance(coords, step->result.extents, step->result.rank);
+  }
+}
