@@ -142,14 +142,11 @@ static bool holds(pm_dtype wide, pm_dtype narrow) {
   return wide == narrow || pm_dtype_size(wide) > pm_dtype_size(narrow);
 }
 
-/* Attention has one dtype, and computes in at least that. So it can't stand for a narrower step or a wider bias. */
+/* Attention has one dtype, and computes in at least that. So it can't stand for a step that rounds to less. */
 static bool dtypes_suit(const match *found, pm_dtype dtype) {
   for (int i = 0; i < found->claims.nodes.count; i++) {
     pm_dtype step = found->claims.nodes.items[i]->dtype;
     if (step != PM_BOOL && !holds(step, dtype)) return false;
-  }
-  for (int i = 0; i < found->scores.term_count; i++) {
-    if (found->terms[i].kind == TERM_BIAS && found->terms[i].node->dtype != dtype) return false;
   }
   return found->scores.node->dtype == dtype;
 }
@@ -200,7 +197,9 @@ static pm_node *without_factors(pm_node *x, double *scale) {
 }
 
 static pm_node *join(pm_scalar_op op, pm_node *so_far, pm_node *next) {
-  return so_far ? pm_build_binary(op, so_far, next) : next;
+  if (!so_far) return next;
+  pm_dtype dtype = holds(so_far->dtype, next->dtype) ? so_far->dtype : next->dtype;
+  return pm_build_binary(op, pm_build_cast(so_far, dtype), pm_build_cast(next, dtype));
 }
 
 /* All the terms as one mask or bias, or NULL if there are none. */

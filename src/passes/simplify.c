@@ -3,9 +3,9 @@
 
 #include "passes/pass.h"
 
+/* The builder has already dropped the axes of extent 1. */
 static pm_node *simplify_reduce(pm_node *reduce) {
   pm_node *x = reduce->inputs[0];
-  if (pm_tuple_equal(&x->shape, &reduce->shape)) return x;
   pm_scalar_op op = reduce->as.reduce.op;
   bool repeats_matter = op == PM_OP_ADD || op == PM_OP_MUL;
   if (x->primitive != PM_FILL || repeats_matter) return reduce;
