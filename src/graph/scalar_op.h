@@ -76,6 +76,9 @@ const pm_scalar_op_info *pm_scalar_op_describe(pm_scalar_op op);
 bool pm_scalar_op_takes(pm_scalar_op op, pm_dtype dtype);
 static inline bool pm_scalar_op_compares(pm_scalar_op op) { return op >= PM_OP_EQ && op <= PM_OP_LE; }
 
+/* The definition of each op. For SELECT, `operand_dtype` is that of the values. The result is rounded or wrapped. */
+pm_scalar pm_scalar_apply(pm_scalar_op op, pm_dtype operand_dtype, pm_dtype result_dtype, const pm_scalar *operands);
+
 /* Reductions combine with ADD, MUL, MIN, MAX, AND or OR. This is the result of combining nothing. */
 pm_scalar pm_reduction_identity(pm_scalar_op op, pm_dtype dtype);
 
