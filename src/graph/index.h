@@ -58,6 +58,7 @@ struct pm_index {
   int id;
   uint32_t axes;    /* a bit for each coordinate that it depends on */
   int64_t min, max; /* bounds that always hold, and may be loose */
+  int64_t work;     /* how many atoms an evaluation visits */
 };
 
 /* A shape, or one coordinate for each axis of a tensor. */
@@ -90,6 +91,8 @@ const pm_index *pm_index_scale(const pm_index *a, int64_t b);
 const pm_index *pm_index_div_by(const pm_index *a, int64_t b);
 const pm_index *pm_index_ceil_div_by(const pm_index *a, int64_t b);
 
+/* The same value with fewer divisions where they cancel, as in 4*(i/4) + i%4. */
+const pm_index *pm_index_simplify(const pm_index *index);
 /* Replaces the coordinate of each axis by coords->at[axis], where there is one and it is not NULL. */
 const pm_index *pm_index_substitute(const pm_index *index, const pm_tuple *coords);
 

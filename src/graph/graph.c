@@ -1,0 +1,60 @@
+#include "graph/graph.h"
+
+#include <inttypes.h>
+
+static const pm_origin NO_ORIGIN = {"", "", "", "", false};
+
+pm_graph *pm_graph_create(pm_arena *arena) {
+  pm_graph *graph = PM_NEW(arena, pm_graph);
+  graph->arena = arena;
+  graph->pool = pm_index_pool_create(arena);
+  return graph;
+}
+
+pm_region *pm_region_create(pm_graph *graph) {
+  pm_region *region = PM_NEW(graph->arena, pm_region);
+  region->graph = graph;
+  region->origin = &NO_ORIGIN;
+  return region;
+}
+
+pm_method *pm_graph_add_method(pm_graph *graph, const char *name) {
+  pm_method *method = PM_NEW(graph->arena, pm_method);
+  method->name = pm_string_copy(graph->arena, name);
+  method->body = pm_region_create(graph);
+  method->structure = "null";
+  PM_PUSH(graph->arena, &graph->methods, method);
+  return method;
+}
+
+const pm_origin *pm_graph_add_origin(pm_graph *graph, pm_origin origin) {
+  pm_origin *added = pm_arena_copy(graph->arena, &origin, sizeof origin);
+  const char **strings[] = {&added->op, &added->name, &added->module, &added->source};
+  for (int i = 0; i < PM_COUNT_OF(strings); i++) {
+    *strings[i] = *strings[i] ? pm_string_copy(graph->arena, *strings[i]) : "";
+  }
+  PM_PUSH(graph->arena, &graph->origins, added);
+  return added;
+}
+
+const char *pm_primitive_name(pm_primitive primitive) {
+#define PM_NAME(id, name) #name,
+  static const char *const NAMES[] = {PM_PRIMITIVES(PM_NAME)};
+#undef PM_NAME
+  return NAMES[primitive];
+}
+
+int *pm_region_count_uses(pm_arena *arena, const pm_region *region) {
+  int *uses = PM_NEW_ARRAY(arena, int, region->nodes.count);
+  for (int n = 0; n < region->nodes.count; n++) {
+    const pm_node *node = region->nodes.items[n];
+    for (int i = 0; i < node->input_count; i++) uses[node->inputs[i]->id]++;
+  }
+  for (int r = 0; r < region->results.count; r++) uses[region->results.items[r]->id]++;
+  return uses;
+}
+
+void pm_raise_out_of_range(const pm_origin *origin, int64_t index, int64_t extent) {
+  pm_raise(PM_ERROR_INPUT, "%s (node '%s'%s%s): index %" PRId64 " is out of range for size %" PRId64, origin->op,
+           origin->name, *origin->source ? ", at " : "", origin->source, index, extent);
+}
