@@ -1,0 +1,173 @@
+/* Pointwise functions of one tensor. */
+#include <float.h>
+#include <math.h>
+
+#include "aten/lowering.h"
+
+static pm_node *lower_unary(const pm_call *call) { return pm_build_unary(call->variant, pm_arg_self(call)); }
+
+static pm_node *lower_float_unary(const pm_call *call) {
+  pm_node *x = pm_arg_self(call);
+  return pm_build_unary(call->variant, pm_build_cast(x, pm_aten_float_dtype(x->dtype)));
+}
+
+static pm_node *lower_rounding(const pm_call *call) {
+  pm_node *x = pm_arg_self(call);
+  return pm_dtype_is_float(x->dtype) ? pm_build_unary(call->variant, x) : x;
+}
+
+static pm_node *lower_logical_not(const pm_call *call) {
+  return pm_build_unary(PM_OP_NOT, pm_call_operand(call, 0, PM_BOOL));
+}
+
+static pm_node *lower_square(const pm_call *call) {
+  pm_node *x = pm_arg_self(call);
+  return pm_aten_square(x->dtype == PM_BOOL ? pm_build_cast(x, PM_INT64) : x);
+}
+
+static pm_node *lower_sign(const pm_call *call) {
+  pm_node *x = pm_arg_self(call);
+  if (x->dtype == PM_BOOL) return x;
+  pm_node *positive = pm_build_cast(pm_aten_binary(PM_OP_LT, pm_build_fill_like(x, 0), x), x->dtype);
+  return pm_aten_sub(positive, pm_build_cast(pm_aten_with(PM_OP_LT, x, 0), x->dtype));
+}
+
+static pm_node *lower_isnan(const pm_call *call) {
+  pm_node *x = pm_arg_self(call);
+  return pm_aten_binary(PM_OP_NE, x, x);
+}
+
+/* Compares the magnitude with infinity. */
+static pm_node *lower_finiteness(const pm_call *call) {
+  pm_node *x = pm_arg_self(call);
+  x = pm_build_cast(x, pm_aten_float_dtype(x->dtype));
+  return pm_aten_with(call->variant, pm_build_unary(PM_OP_ABS, x), INFINITY);
+}
+
+static double largest_finite(pm_dtype dtype) {
+  switch (dtype) {
+    case PM_FLOAT16: return pm_half_to_float(0x7bff);
+    case PM_BFLOAT16: return pm_bfloat_to_float(0x7f7f);
+    case PM_FLOAT32: return FLT_MAX;
+    default: return DBL_MAX;
+  }
+}
+
+static pm_node *replace(const pm_call *call, pm_node *x, pm_node *where, const char *name, double if_none) {
+  double value = pm_arg_given(call, name) ? pm_arg_float(call, name) : if_none;
+  return pm_build_select(where, pm_build_fill_like(x, value), x);
+}
+
+static pm_node *lower_nan_to_num(const pm_call *call) {
+  pm_node *x = pm_arg_self(call);
+  if (!pm_dtype_is_float(x->dtype)) return x;
+  pm_node *y = replace(call, x, pm_aten_binary(PM_OP_NE, x, x), "nan", 0);
+  y = replace(call, y, pm_aten_with(PM_OP_EQ, x, INFINITY), "posinf", largest_finite(x->dtype));
+  return replace(call, y, pm_aten_with(PM_OP_EQ, x, -INFINITY), "neginf", -largest_finite(x->dtype));
+}
+
+/* ---- Functions composed of others ---- */
+
+static pm_node *exp_2(pm_node *x) { return pm_aten_binary(PM_OP_POW, pm_build_fill_like(x, 2), x); }
+static pm_node *log_2(pm_node *x) { return pm_aten_with(PM_OP_DIV, pm_build_unary(PM_OP_LOG, x), M_LN2); }
+static pm_node *log_10(pm_node *x) { return pm_aten_with(PM_OP_DIV, pm_build_unary(PM_OP_LOG, x), M_LN10); }
+static pm_node *fraction(pm_node *x) { return pm_aten_sub(x, pm_build_unary(PM_OP_TRUNC, x)); }
+static pm_node *one_minus(pm_node *x) { return pm_aten_sub(pm_build_fill_like(x, 1), x); }
+static pm_node *arc_tangent(pm_node *x) { return pm_aten_with(PM_OP_ATAN2, x, 1); }
+
+static pm_node *tangent(pm_node *x) {
+  pm_node *sine = pm_build_unary(PM_OP_SIN, x);
+  return pm_aten_div(sine, pm_build_unary(PM_OP_COS, x));
+}
+
+/* sqrt(1 - x^2), accurate near 1. */
+static pm_node *other_leg(pm_node *x) {
+  pm_node *below = one_minus(x);
+  return pm_build_unary(PM_OP_SQRT, pm_aten_mul(below, pm_aten_with(PM_OP_ADD, x, 1)));
+}
+
+static pm_node *arc_sine(pm_node *x) { return pm_aten_binary(PM_OP_ATAN2, x, other_leg(x)); }
+static pm_node *arc_cosine(pm_node *x) { return pm_aten_binary(PM_OP_ATAN2, other_leg(x), x); }
+
+/* exp(|x|) / 2, by way of its root, which does not overflow before the result does. */
+static pm_node *half_exponential(pm_node *magnitude) {
+  pm_node *root = pm_build_unary(PM_OP_EXP, pm_aten_scale(magnitude, 0.5));
+  return pm_aten_mul(pm_aten_scale(root, 0.5), root);
+}
+
+static pm_node *hyperbolic_cosine(pm_node *x) {
+  pm_node *half = half_exponential(pm_build_unary(PM_OP_ABS, x));
+  return pm_aten_add(half, pm_aten_div(pm_build_fill_like(x, 0.25), half));
+}
+
+static pm_node *hyperbolic_sine(pm_node *x) {
+  pm_node *cosine = hyperbolic_cosine(x);
+  return pm_aten_mul(pm_build_unary(PM_OP_TANH, x), cosine);
+}
+
+static pm_node *area_tangent(pm_node *x) {
+  pm_node *above = pm_build_unary(PM_OP_LOG1P, x);
+  return pm_aten_scale(pm_aten_sub(above, pm_build_unary(PM_OP_LOG1P, pm_build_unary(PM_OP_NEG, x))), 0.5);
+}
+
+enum { RECIPROCAL, EXP2, LOG2, LOG10, FRAC, TAN, ATAN, ASIN, ACOS, COSH, SINH, ATANH };
+
+static pm_node *lower_composed(const pm_call *call) {
+  static pm_node *(*const functions[])(pm_node *) = {
+      [RECIPROCAL] = pm_aten_reciprocal,
+      [EXP2] = exp_2,
+      [LOG2] = log_2,
+      [LOG10] = log_10,
+      [FRAC] = fraction,
+      [TAN] = tangent,
+      [ATAN] = arc_tangent,
+      [ASIN] = arc_sine,
+      [ACOS] = arc_cosine,
+      [COSH] = hyperbolic_cosine,
+      [SINH] = hyperbolic_sine,
+      [ATANH] = area_tangent,
+  };
+  pm_dtype result = pm_aten_float_dtype(pm_arg_self(call)->dtype);
+  return pm_build_cast(functions[call->variant](pm_call_operand(call, 0, pm_aten_math_dtype(result))), result);
+}
+
+const pm_aten_op pm_math_ops[] = {
+    {"neg negative", "self", lower_unary, PM_OP_NEG},
+    {"abs absolute", "self", lower_unary, PM_OP_ABS},
+    {"bitwise_not", "self", lower_unary, PM_OP_NOT},
+    {"logical_not", "self", lower_logical_not},
+    {"floor", "self", lower_rounding, PM_OP_FLOOR},
+    {"ceil", "self", lower_rounding, PM_OP_CEIL},
+    {"trunc fix", "self", lower_rounding, PM_OP_TRUNC},
+    {"round", "self", lower_rounding, PM_OP_ROUND},
+    {"sqrt", "self", lower_float_unary, PM_OP_SQRT},
+    {"rsqrt", "self", lower_float_unary, PM_OP_RSQRT},
+    {"exp", "self", lower_float_unary, PM_OP_EXP},
+    {"expm1", "self", lower_float_unary, PM_OP_EXPM1},
+    {"log", "self", lower_float_unary, PM_OP_LOG},
+    {"log1p", "self", lower_float_unary, PM_OP_LOG1P},
+    {"sigmoid special_expit", "self", lower_float_unary, PM_OP_SIGMOID},
+    {"tanh", "self", lower_float_unary, PM_OP_TANH},
+    {"erf special_erf", "self", lower_float_unary, PM_OP_ERF},
+    {"sin", "self", lower_float_unary, PM_OP_SIN},
+    {"cos", "self", lower_float_unary, PM_OP_COS},
+    {"square", "self", lower_square},
+    {"sign sgn", "self", lower_sign},
+    {"isnan", "self", lower_isnan},
+    {"isinf", "self", lower_finiteness, PM_OP_EQ},
+    {"isfinite", "self", lower_finiteness, PM_OP_LT},
+    {"nan_to_num", "self, nan=None, posinf=None, neginf=None", lower_nan_to_num},
+    {"reciprocal", "self", lower_composed, RECIPROCAL},
+    {"exp2", "self", lower_composed, EXP2},
+    {"log2", "self", lower_composed, LOG2},
+    {"log10", "self", lower_composed, LOG10},
+    {"frac", "self", lower_composed, FRAC},
+    {"tan", "self", lower_composed, TAN},
+    {"atan arctan", "self", lower_composed, ATAN},
+    {"asin arcsin", "self", lower_composed, ASIN},
+    {"acos arccos", "self", lower_composed, ACOS},
+    {"cosh", "self", lower_composed, COSH},
+    {"sinh", "self", lower_composed, SINH},
+    {"atanh arctanh", "self", lower_composed, ATANH},
+    {0},
+};

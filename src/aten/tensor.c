@@ -1,0 +1,122 @@
+#include "aten/tensor.h"
+
+#include "aten/compose.h"
+
+pm_aten_tensor *pm_aten_tensor_create(pm_arena *arena, pm_node *contents) {
+  pm_aten_tensor *tensor = PM_NEW(arena, pm_aten_tensor);
+  tensor->arena = arena;
+  tensor->base = tensor;
+  tensor->node = contents;
+  return tensor;
+}
+
+static pm_node *read_diagonal(pm_node *x, int64_t offset) {
+  int last = x->shape.rank - 2;
+  int64_t row = offset < 0 ? -offset : 0, column = offset > 0 ? offset : 0;
+  const pm_index *length =
+      pm_index_min(pm_index_offset(x->shape.at[last], -row), pm_index_offset(x->shape.at[last + 1], -column));
+  pm_tuple shape = x->shape;
+  shape.rank--;
+  shape.at[last] = pm_index_clamp_below(length, 0);
+  pm_tuple coords = pm_shape_coords(&shape);
+  pm_tuple_push(&coords, pm_index_offset(coords.at[last], column));
+  coords.at[last] = pm_index_offset(coords.at[last], row);
+  return pm_build_view(x, shape, coords);
+}
+
+static pm_node *read_through(const pm_aten_view *view, pm_node *parent) {
+  switch (view->kind) {
+    case PM_VIEW_RESHAPE: return pm_aten_reshape(parent, view->shape);
+    case PM_VIEW_PERMUTE: return pm_build_permute(parent, view->order);
+    case PM_VIEW_SLICE:
+      return pm_build_slice(parent, view->slice.axis, view->slice.start, view->slice.count, view->slice.step);
+    case PM_VIEW_DIAGONAL: return read_diagonal(parent, view->offset);
+    default: return pm_build_view(parent, view->shape, view->coords);
+  }
+}
+
+pm_aten_tensor *pm_aten_tensor_view(pm_aten_tensor *parent, const pm_aten_view *view) {
+  pm_aten_tensor *tensor = pm_aten_tensor_create(parent->arena, read_through(view, pm_aten_read(parent)));
+  tensor->base = parent->base;
+  tensor->parent = parent;
+  tensor->view = *view;
+  tensor->version = parent->version;
+  return tensor;
+}
+
+pm_node *pm_aten_read(pm_aten_tensor *tensor) {
+  if (tensor->version != tensor->base->version) {
+    tensor->node = read_through(&tensor->view, pm_aten_read(tensor->parent));
+    tensor->version = tensor->base->version;
+  }
+  return tensor->node;
+}
+
+/* `whole`, except where `coords` fall inside `part`. */
+static pm_node *overlay(pm_node *whole, pm_node *part, pm_tuple coords) {
+  pm_node *inside = pm_build_fill(part->region, PM_BOOL, part->shape, (pm_scalar){.i = 1});
+  return pm_build_select(pm_build_pad(inside, whole->shape, coords, (pm_scalar){0}),
+                         pm_build_pad(part, whole->shape, coords, (pm_scalar){0}), whole);
+}
+
+static pm_node *write_slice(const pm_aten_view *view, pm_node *whole, pm_node *part) {
+  int axis = view->slice.axis;
+  const pm_index *extent = whole->shape.at[axis];
+  if (view->slice.count == extent) return part;
+  pm_tuple coords = pm_shape_coords(&whole->shape);
+  coords.at[axis] = pm_index_undo_stride(pm_index_sub(coords.at[axis], view->slice.start), view->slice.step, extent);
+  return overlay(whole, part, coords);
+}
+
+static pm_node *write_diagonal(int64_t offset, pm_node *whole, pm_node *part) {
+  pm_tuple coords = pm_shape_coords(&whole->shape), shape = part->shape;
+  const pm_index *row = coords.at[coords.rank - 2], *column = coords.at[coords.rank - 1];
+  /* The distance from the diagonal indexes an axis of extent 1. */
+  pm_tuple_push(&shape, pm_index_constant(row->pool, 1));
+  coords.at[coords.rank - 2] = offset < 0 ? column : row;
+  coords.at[coords.rank - 1] = pm_index_offset(pm_index_sub(column, row), -offset);
+  return overlay(whole, pm_build_reshape(part, shape), coords);
+}
+
+/* What the parent holds once its view holds `contents`. */
+static pm_node *write_through(const pm_aten_view *view, pm_aten_tensor *parent, pm_node *contents) {
+  int inverse[PM_MAX_AXES];
+  switch (view->kind) {
+    case PM_VIEW_RESHAPE: return pm_aten_reshape(contents, parent->node->shape);
+    case PM_VIEW_PERMUTE:
+      for (int axis = 0; axis < contents->shape.rank; axis++) inverse[view->order[axis]] = axis;
+      return pm_build_permute(contents, inverse);
+    case PM_VIEW_SLICE: return write_slice(view, pm_aten_read(parent), contents);
+    case PM_VIEW_DIAGONAL: return write_diagonal(view->offset, pm_aten_read(parent), contents);
+    default:
+      pm_raise(PM_ERROR_UNSUPPORTED,
+               "writing through a view made by expand, unfold or as_strided is not supported; clone it first");
+  }
+}
+
+void pm_aten_write(pm_aten_tensor *tensor, pm_node *contents) {
+  int version = tensor->base->version + 1;
+  contents = pm_aten_expand(pm_build_cast(contents, tensor->node->dtype), tensor->node->shape);
+  for (;; tensor = tensor->parent) {
+    pm_node *next = tensor->parent ? write_through(&tensor->view, tensor->parent, contents) : NULL;
+    tensor->node = contents;
+    tensor->version = version;
+    if (!next) return;
+    contents = next;
+  }
+}
+
+bool pm_aten_dense_order(const pm_tuple *shape, const int64_t *strides, int *out_order) {
+  for (int axis = 0; axis < shape->rank; axis++) {
+    int place = axis;
+    for (; place > 0 && strides[out_order[place - 1]] < strides[axis]; place--) out_order[place] = out_order[place - 1];
+    out_order[place] = axis;
+  }
+  uint64_t expected = 1;
+  for (int place = shape->rank - 1; place >= 0; place--) {
+    int64_t extent = pm_index_example(shape->at[out_order[place]]);
+    if (extent > 1 && (uint64_t)strides[out_order[place]] != expected) return false;
+    if (extent > 1) expected *= (uint64_t)extent;
+  }
+  return true;
+}

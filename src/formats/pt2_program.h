@@ -1,0 +1,76 @@
+/* What the parts of the .pt2 reader share while they turn one program into one method. */
+#ifndef PM_FORMATS_PT2_PROGRAM_H
+#define PM_FORMATS_PT2_PROGRAM_H
+
+#include "aten/aten.h"
+#include "formats/pt2_json.h"
+#include "formats/pt2_zip.h"
+
+typedef struct pm_pt2_weight pm_pt2_weight;
+
+typedef struct pm_pt2_archive {
+  pm_graph *graph;
+  pm_arena *scratch;
+  pm_zip *zip;
+  const char *root; /* the folder that holds everything, with its slash */
+  pm_aten *aten;
+  const pm_cancel *cancel;
+  PM_LIST(pm_pt2_weight *) weights; /* of every program */
+} pm_pt2_archive;
+
+typedef struct pm_pt2_program {
+  pm_pt2_archive *archive;
+  const char *name; /* in the archive's paths */
+  json_object *document;
+  pm_method *method;
+  json_object *weight_config, *constant_config;
+  pm_table weights_by_layout, weights_by_name; /* to a pm_pt2_weight */
+  pm_table symbols;                            /* "s0" to a pm_aten_value */
+  pm_table sources;                            /* an argument's path, such as "x_0" for x[0], to a pm_aten_value */
+} pm_pt2_program;
+
+/* The named values of one graph. Subgraphs use the same names again, so each has its own. */
+typedef struct pm_pt2_scope {
+  pm_pt2_program *program;
+  json_object *graph;
+  pm_table values;
+} pm_pt2_scope;
+
+/* ---- pt2_signature.c: inputs and outputs ---- */
+
+/* Fills the program's method, which is the graph's newest. */
+void pm_pt2_lower_program(pm_pt2_program *program);
+
+/* ---- pt2_graph.c: nodes and values ---- */
+
+/* Raises one error that lists every op of these programs that can't be lowered. */
+void pm_pt2_check_ops(pm_pt2_archive *archive, const pm_pt2_program *programs, int count);
+pm_pt2_scope pm_pt2_open_scope(pm_pt2_program *program, json_object *graph);
+/* `argument` is the schema's Argument. Binding checks a tensor against the graph's record of it. */
+void pm_pt2_bind(pm_pt2_scope *scope, json_object *argument, pm_aten_value value);
+pm_aten_value pm_pt2_value(pm_pt2_scope *scope, json_object *argument);
+pm_aten_value pm_pt2_lookup(pm_pt2_scope *scope, const char *name);
+/* The name of the one value that `argument` refers to, or NULL. */
+const char *pm_pt2_value_name(json_object *argument);
+void pm_pt2_lower_nodes(pm_pt2_scope *scope);
+
+/* ---- pt2_weights.c: parameters, buffers and constants ---- */
+
+pm_aten_tensor *pm_pt2_load_weight(pm_pt2_program *program, const char *name);
+/* Once all programs are lowered, makes a state of each weight that one of them writes. */
+void pm_pt2_make_states(pm_pt2_archive *archive);
+
+/* ---- pt2_sizes.c: symbols and guards ---- */
+
+/* Makes the symbols of the graph's inputs. */
+void pm_pt2_declare_symbols(pm_pt2_program *program, json_object *graph);
+pm_tuple pm_pt2_shape(pm_pt2_program *program, json_object *tensor_meta);
+/* Call it once the sources are known. */
+void pm_pt2_add_guards(pm_pt2_program *program);
+
+/* ---- pt2_expression.c ---- */
+
+/* Evaluates a size in sympy's constructor notation, or a guard in Python. Raises PM_ERROR_UNSUPPORTED if it can't. */
+pm_aten_value pm_pt2_evaluate(pm_pt2_program *program, const char *text);
+
+#endif
