@@ -3,6 +3,7 @@ project(pumice VERSION 0.1.0 LANGUAGES C)
 
 option(PUMICE_VULKAN "Build the Vulkan back end" ON)
 option(PUMICE_IMPORTERS "Build the .pt2 reader" ON)
+option(PUMICE_CLI "Build the command and the example" ON)
 option(PUMICE_TESTS "Build the C tests" OFF)
 option(PUMICE_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 option(PUMICE_WERROR "Treat warnings as errors" OFF)
@@ -65,6 +66,9 @@ foreach(library pumice pumice_static)
 endforeach()
 
 include(cmake/install.cmake)
+if(PUMICE_CLI)
+  include(cmake/cli.cmake)
+endif()
 
 if(PUMICE_TESTS)
   enable_testing()

@@ -24,6 +24,5 @@ def no_validation_messages():
 
     before = read_log()
     yield
-    # The layer starts the file afresh for each Vulkan instance, so the old text may be gone.
     if messages := read_log().removeprefix(before).strip("\0 \n"):
         pytest.fail(f"the Vulkan validation layer reported:\n{messages[:4000]}", pytrace=False)

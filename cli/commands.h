@@ -1,0 +1,12 @@
+/* The commands, one a file. Each returns only if it succeeds. */
+#ifndef CLI_COMMANDS_H
+#define CLI_COMMANDS_H
+
+#include "options.h"
+
+void command_run(const options *parsed);
+void command_bench(const options *parsed);
+void command_explain(const options *parsed);
+void command_devices(const options *parsed);
+
+#endif

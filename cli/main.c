@@ -1,0 +1,98 @@
+/* The pumice command. It uses the library only through include/pumice.h. */
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "commands.h"
+#include "process.h"
+
+#define MODEL_OPERANDS " MODEL [INPUT.npy | NAME=INPUT.npy]..."
+
+typedef struct command {
+  const char *name;
+  void (*perform)(const options *parsed);
+  unsigned option_groups;
+  const char *operands, *summary, *description;
+} command;
+
+static const command commands[] = {
+    {"run", command_run, MODEL_OPTIONS | RUN_OPTIONS, MODEL_OPERANDS, "run a model on .npy files",
+     "Runs the model once, and prints each output's name, dtype, shape and first\n"
+     "elements. Named inputs go to their names, and the others fill the rest in order.\n"
+     "\n"
+     "Example: pumice run bert.pt2 ids.npy attention_mask=mask.npy -o out"},
+    {"bench", command_bench, MODEL_OPTIONS | BENCH_OPTIONS, MODEL_OPERANDS, "time a model",
+     "Times the load, and then calls from start to completion, with the inputs and\n"
+     "outputs on the device. Inputs that are not given are made up, at the shapes that\n"
+     "the model was exported with.\n"
+     "\n"
+     "Example: pumice bench resnet.pt2 --precision fp16 --runs 100"},
+    {"explain", command_explain, MODEL_OPTIONS, MODEL_OPERANDS, "show the kernels and memory that a model runs with",
+     "Shows the model's kernels and memory, and what is kept off the GPU and why.\n"
+     "Sizes are those of the inputs, or else those that the model was exported with.\n"
+     "--json also lists every value, with its storage and layout.\n"
+     "\n"
+     "Example: pumice explain bert.pt2 --device vulkan --limits minimum"},
+    {"devices", command_devices, 0, "", "list the devices, with their features and limits",
+     "Lists what --device can name, with each device's features and limits, and says\n"
+     "which features are off and why."},
+};
+
+static const command *find_command(const char *name) {
+  for (int i = 0; i < COUNT_OF(commands); i++) {
+    if (strcmp(commands[i].name, name) == 0) return &commands[i];
+  }
+  fail_usage("unknown command '%s'", name);
+}
+
+static void print_overview(void) {
+  puts("Usage: pumice COMMAND [ARGUMENT]... [OPTION]...\n");
+  puts("Runs PyTorch models, saved by torch.export.save, on Vulkan GPUs and on the CPU.\n\nCommands:");
+  for (int i = 0; i < COUNT_OF(commands); i++) printf("  %-10s%s\n", commands[i].name, commands[i].summary);
+  puts("\nOptions of every command that loads a model:");
+  options_print_help(MODEL_OPTIONS);
+  puts("\nOptions of every command:");
+  options_print_help(GENERAL_OPTIONS);
+  puts("\n'pumice COMMAND --help' says more. Results go to standard output, and progress");
+  puts("to standard error. The exit status is 0, 1 for a failure, or 2 for wrong usage.");
+}
+
+static void print_help(const char *name) {
+  if (!name) {
+    print_overview();
+    return;
+  }
+  const command *chosen = find_command(name);
+  printf("Usage: pumice %s%s [OPTION]...\n\n%s\n\nOptions:\n", chosen->name, chosen->operands, chosen->description);
+  options_print_help(chosen->option_groups | GENERAL_OPTIONS);
+}
+
+static void perform(const options *parsed) {
+  if (parsed->operand_count == 0) fail_usage("expected a command, such as 'pumice run MODEL INPUT.npy'");
+  const command *chosen = find_command(parsed->operands[0]);
+  options_check_groups(parsed, chosen->option_groups | GENERAL_OPTIONS, chosen->name);
+  bool takes_model = chosen->option_groups & MODEL_OPTIONS;
+  if (takes_model && parsed->operand_count == 1) {
+    fail_usage("expected a model: pumice %s%s", chosen->name, chosen->operands);
+  }
+  if (!takes_model && parsed->operand_count > 1) {
+    fail_usage("%s takes no arguments, and got '%s'", chosen->name, parsed->operands[1]);
+  }
+  if (takes_model) catch_interrupts();
+  chosen->perform(parsed);
+}
+
+int main(int argc, char **argv) {
+  options parsed = options_parse(argc - 1, argv + 1);
+  int topic = parsed.operand_count > 0 && strcmp(parsed.operands[0], "help") == 0;
+  if (parsed.help || topic) {
+    print_help(topic < parsed.operand_count ? parsed.operands[topic] : NULL);
+  } else if (parsed.version) {
+    printf(parsed.json ? "{\"version\": \"%s\"}\n" : "pumice %s\n", pm_version());
+  } else {
+    perform(&parsed);
+  }
+  options_release(&parsed);
+  if (fflush(stdout) != 0 || ferror(stdout)) fail("can't write to standard output: %s", strerror(errno));
+  return 0;
+}

@@ -1,0 +1,212 @@
+#include "options.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "process.h"
+
+enum { DEFAULT_RUNS = 20, DEFAULT_WARMUP = 3, MAX_COUNT = 100000000, HELP_COLUMN = 24 };
+
+typedef enum option_id {
+  OUTPUT,
+  RUNS,
+  WARMUP,
+  HOST_IO,
+  DEVICE,
+  PRECISION,
+  STORAGE,
+  LIMITS,
+  CPU_OPS,
+  THREADS,
+  METHOD,
+  CACHE_DIR,
+  DISABLE,
+  JSON,
+  HELP,
+  VERSION,
+  OPTION_COUNT
+} option_id;
+
+static const struct option_row {
+  unsigned group;
+  const char *name;
+  const char *value; /* its name in the help, or NULL for a flag */
+  const char *help;
+  char letter;
+} table[OPTION_COUNT] = {
+    [OUTPUT] = {RUN_OPTIONS, "--output", "DIR", "write the outputs to DIR/0.npy, DIR/1.npy, ...", 'o'},
+    [RUNS] = {BENCH_OPTIONS, "--runs", "N", "calls to time (default 20)"},
+    [WARMUP] = {BENCH_OPTIONS, "--warmup", "N", "untimed calls between the first and those (default 3)"},
+    [HOST_IO] = {BENCH_OPTIONS, "--host-io", NULL, "include the copies to and from the device"},
+    [DEVICE] = {MODEL_OPTIONS, "--device", "NAME",
+                "auto (default: the best hardware GPU, else the CPU),\ncpu, vulkan, vulkan:N or reference"},
+    [PRECISION] = {MODEL_OPTIONS, "--precision", "NAME",
+                   "fp32 (default) keeps the exported types;\nfp16 stores floats in half"},
+    [STORAGE] =
+        {MODEL_OPTIONS, "--storage", "NAME",
+         "auto (default), buffer, texture (wherever it is legal)\nor random:SEED (any legal choice, for tests)"},
+    [LIMITS] = {MODEL_OPTIONS, "--limits", "NAME",
+                "native (default), or minimum to use only what\nVulkan 1.1 guarantees"},
+    [CPU_OPS] = {MODEL_OPTIONS, "--cpu-ops", "OP,...", "ATen ops to keep off the GPU, as in aten.index.Tensor"},
+    [THREADS] = {MODEL_OPTIONS, "--threads", "N", "CPU threads (default: one a core)"},
+    [METHOD] = {MODEL_OPTIONS, "--method", "NAME", "the method to call (default: forward)"},
+    [CACHE_DIR] = {MODEL_OPTIONS, "--cache-dir", "DIR",
+                   "where compiled kernels are kept; '' keeps none\n"
+                   "(default: $PUMICE_CACHE_DIR, $XDG_CACHE_HOME/pumice\nor ~/.cache/pumice)"},
+    [DISABLE] = {MODEL_OPTIONS, "--disable", "NAME,...", "optimisations to turn off, for finding faults"},
+    [JSON] = {GENERAL_OPTIONS, "--json", NULL, "print the result as JSON"},
+    [HELP] = {GENERAL_OPTIONS, "--help", NULL, "print this help", 'h'},
+    [VERSION] = {GENERAL_OPTIONS, "--version", NULL, "print the version"},
+};
+
+static bool parse_unsigned(const char *text, uint64_t *out_number) {
+  if (!*text || text[strspn(text, "0123456789")]) return false;
+  errno = 0;
+  *out_number = strtoull(text, NULL, 10);
+  return errno == 0;
+}
+
+static int parse_count(option_id id, const char *text, int least) {
+  uint64_t count;
+  if (!parse_unsigned(text, &count) || count < (uint64_t)least || count > MAX_COUNT) {
+    fail_usage("%s takes a whole number from %d to %d, not '%s'", table[id].name, least, MAX_COUNT, text);
+  }
+  return (int)count;
+}
+
+static pm_precision parse_precision(const char *text) {
+  if (strcmp(text, "fp32") == 0) return PM_PRECISION_FP32;
+  if (strcmp(text, "fp16") == 0) return PM_PRECISION_FP16;
+  fail_usage("--precision takes fp32 or fp16, not '%s'", text);
+}
+
+static pm_storage parse_storage(const char *text, uint64_t *out_seed) {
+  static const char prefix[] = "random:";
+  size_t length = sizeof prefix - 1;
+  if (strcmp(text, "auto") == 0) return PM_STORAGE_AUTO;
+  if (strcmp(text, "buffer") == 0) return PM_STORAGE_BUFFER;
+  if (strcmp(text, "texture") == 0) return PM_STORAGE_TEXTURE;
+  if (strncmp(text, prefix, length) == 0 && parse_unsigned(text + length, out_seed)) return PM_STORAGE_RANDOM;
+  fail_usage("--storage takes auto, buffer, texture or random:SEED, not '%s'", text);
+}
+
+static void replace(char **string, char *replacement) {
+  free(*string);
+  *string = replacement;
+}
+
+/* A list option may be repeated. */
+static void extend_list(char **list, const char *items) {
+  replace(list, *list ? format_string("%s,%s", *list, items) : format_string("%s", items));
+}
+
+static void apply(options *parsed, option_id id, const char *value) {
+  parsed->given |= UINT64_C(1) << id;
+  switch (id) {
+    case OUTPUT: parsed->output_dir = value; break;
+    case RUNS: parsed->runs = parse_count(id, value, 1); break;
+    case WARMUP: parsed->warmup = parse_count(id, value, 0); break;
+    case HOST_IO: parsed->host_io = true; break;
+    case DEVICE: parsed->device = value; break;
+    case PRECISION: parsed->precision = parse_precision(value); break;
+    case STORAGE: parsed->storage = parse_storage(value, &parsed->storage_seed); break;
+    case LIMITS: parsed->limits = value; break;
+    case CPU_OPS: extend_list(&parsed->cpu_ops, value); break;
+    case THREADS: parsed->threads = parse_count(id, value, 0); break;
+    case METHOD: parsed->method = value; break;
+    case CACHE_DIR: replace(&parsed->cache_dir, format_string("%s", value)); break;
+    case DISABLE: extend_list(&parsed->disable, value); break;
+    case JSON: parsed->json = true; break;
+    case HELP: parsed->help = true; break;
+    case VERSION: parsed->version = true; break;
+    case OPTION_COUNT: break;
+  }
+}
+
+/* `out_value` gets what is attached to the option, as in --output=DIR and -oDIR, or else NULL. */
+static option_id find_option(const char *argument, const char **out_value) {
+  size_t length = strcspn(argument, "=");
+  for (int id = 0; id < OPTION_COUNT; id++) {
+    if (strlen(table[id].name) == length && strncmp(argument, table[id].name, length) == 0) {
+      *out_value = argument[length] ? argument + length + 1 : NULL;
+      return (option_id)id;
+    }
+    if (argument[1] == table[id].letter) {
+      *out_value = argument[2] ? argument + 2 + (argument[2] == '=') : NULL;
+      return (option_id)id;
+    }
+  }
+  fail_usage("unknown option %.*s", (int)length, argument);
+}
+
+/* Returns whether the option took `next`, which may be NULL, as its value. */
+static bool parse_option(options *parsed, const char *argument, const char *next) {
+  const char *attached;
+  option_id id = find_option(argument, &attached);
+  if (!table[id].value) {
+    if (attached) fail_usage("%s takes no value", table[id].name);
+    apply(parsed, id, "");
+    return false;
+  }
+  bool takes_next = !attached && next && strncmp(next, "--", 2) != 0;
+  const char *value = takes_next ? next : attached;
+  if (!value || (id == OUTPUT && !*value)) fail_usage("%s needs a value: %s", table[id].name, table[id].value);
+  apply(parsed, id, value);
+  return takes_next;
+}
+
+static char *default_cache_dir(void) {
+  const char *chosen = getenv("PUMICE_CACHE_DIR"), *base = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
+  if (chosen) return format_string("%s", chosen);
+  if (base && *base) return format_string("%s/pumice", base);
+  return home && *home ? format_string("%s/.cache/pumice", home) : NULL;
+}
+
+options options_parse(int count, char **arguments) {
+  options parsed = {.operands = allocate((size_t)count, sizeof(const char *)),
+                    .cache_dir = default_cache_dir(),
+                    .runs = DEFAULT_RUNS,
+                    .warmup = DEFAULT_WARMUP};
+  bool only_operands = false;
+  for (int i = 0; i < count; i++) {
+    const char *argument = arguments[i];
+    if (only_operands || argument[0] != '-' || !argument[1]) {
+      parsed.operands[parsed.operand_count++] = argument;
+    } else if (strcmp(argument, "--") == 0) {
+      only_operands = true;
+    } else if (parse_option(&parsed, argument, i + 1 < count ? arguments[i + 1] : NULL)) {
+      i++;
+    }
+  }
+  if (parsed.cache_dir && !*parsed.cache_dir) replace(&parsed.cache_dir, NULL);
+  return parsed;
+}
+
+void options_check_groups(const options *parsed, unsigned groups, const char *command) {
+  for (int id = 0; id < OPTION_COUNT; id++) {
+    bool given = parsed->given >> id & 1;
+    if (given && !(table[id].group & groups)) fail_usage("%s has no option %s", command, table[id].name);
+  }
+}
+
+void options_print_help(unsigned groups) {
+  for (const struct option_row *row = table; row < table + OPTION_COUNT; row++) {
+    if (!(row->group & groups)) continue;
+    int width = row->letter ? printf("  -%c, ", row->letter) : printf("  ");
+    width += printf("%s %s", row->name, row->value ? row->value : "");
+    for (const char *line = row->help; *line; width = 0) {
+      int length = (int)strcspn(line, "\n");
+      printf("%*s%.*s\n", HELP_COLUMN - width, "", length, line);
+      line += length + (line[length] == '\n');
+    }
+  }
+}
+
+void options_release(options *parsed) {
+  free(parsed->operands);
+  free(parsed->cache_dir);
+  free(parsed->cpu_ops);
+  free(parsed->disable);
+}

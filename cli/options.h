@@ -1,0 +1,35 @@
+/* The command line. One table of options drives both the parser and the help. */
+#ifndef CLI_OPTIONS_H
+#define CLI_OPTIONS_H
+
+#include "pumice.h"
+
+/* Each option is in one group, and a command takes some of the groups. */
+enum { GENERAL_OPTIONS = 1, MODEL_OPTIONS = 2, RUN_OPTIONS = 4, BENCH_OPTIONS = 8 };
+
+typedef struct options {
+  const char **operands; /* what is not an option: the command's name, then the model, then the inputs */
+  int operand_count;
+  uint64_t given; /* a bit for each row of the table */
+  bool help, version, json;
+
+  const char *device, *limits, *method;
+  char *cache_dir, *cpu_ops, *disable;
+  int threads;
+  pm_precision precision;
+  pm_storage storage;
+  uint64_t storage_seed;
+
+  const char *output_dir;
+
+  int runs, warmup;
+  bool host_io;
+} options;
+
+options options_parse(int count, char **arguments);
+/* Fails if an option was given from outside the groups. */
+void options_check_groups(const options *parsed, unsigned groups, const char *command);
+void options_print_help(unsigned groups);
+void options_release(options *parsed);
+
+#endif

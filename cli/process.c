@@ -1,0 +1,114 @@
+#include "process.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+
+enum { EXIT_USAGE = 2 };
+
+static atomic_bool interrupted;
+
+static __attribute__((format(printf, 2, 0))) void print_line(const char *prefix, const char *format,
+                                                             va_list arguments) {
+  fputs(prefix, stderr);
+  vfprintf(stderr, format, arguments);
+  fputc('\n', stderr);
+}
+
+void remark(const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  print_line("", format, arguments);
+  va_end(arguments);
+}
+
+void fail(const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  print_line("pumice: ", format, arguments);
+  va_end(arguments);
+  exit(EXIT_FAILURE);
+}
+
+void fail_usage(const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  print_line("pumice: ", format, arguments);
+  va_end(arguments);
+  remark("Try 'pumice --help'.");
+  exit(EXIT_USAGE);
+}
+
+void check(pm_status status) {
+  /* The library judges the names of devices, methods and optimisations, which come from the command line. */
+  if (status == PM_ERROR_ARGUMENT) fail_usage("%s", pm_error_message());
+  if (status == PM_ERROR_CANCELLED) fail("cancelled");
+  if (status != PM_OK) fail("%s", pm_error_message());
+}
+
+static void note_interrupt(int signal_number) {
+  (void)signal_number;
+  interrupted = true;
+}
+
+void catch_interrupts(void) {
+  /* A shell's background job inherits an ignored SIGINT, and must keep ignoring it. */
+  struct sigaction action = {0};
+  if (sigaction(SIGINT, NULL, &action) != 0 || action.sa_handler == SIG_IGN) return;
+  action.sa_handler = note_interrupt;
+  action.sa_flags = (int)(SA_RESETHAND | SA_RESTART);
+  sigaction(SIGINT, &action, NULL);
+}
+
+static bool was_interrupted(void *user) {
+  (void)user;
+  return interrupted;
+}
+
+pm_cancel cancel_on_interrupt(void) { return (pm_cancel){.requested = was_interrupted}; }
+
+void fail_if_interrupted(void) {
+  if (interrupted) check(PM_ERROR_CANCELLED);
+}
+
+void *allocate(size_t count, size_t element_size) {
+  void *memory = calloc(count ? count : 1, element_size);
+  if (!memory) fail("out of memory");
+  return memory;
+}
+
+char *format_string(const char *format, ...) {
+  char *string;
+  va_list arguments;
+  va_start(arguments, format);
+  int length = vasprintf(&string, format, arguments);
+  va_end(arguments);
+  if (length < 0) fail("out of memory");
+  return string;
+}
+
+void make_folder(const char *path) {
+  char *parent = format_string("%s", path);
+  for (char *slash = strchr(parent, '/'); slash; slash = strchr(slash + 1, '/')) {
+    *slash = '\0';
+    mkdir(parent, 0777); /* A failure that matters shows below. */
+    *slash = '/';
+  }
+  free(parent);
+  if (mkdir(path, 0777) == 0) return;
+  int error = errno;
+  struct stat status;
+  if (stat(path, &status) != 0 || !S_ISDIR(status.st_mode)) fail("can't make the folder %s: %s", path, strerror(error));
+}
+
+double now_ms(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
+}

@@ -1,0 +1,31 @@
+/* How the command ends, and what it takes from the system. A failure prints its cause and exits. */
+#ifndef CLI_PROCESS_H
+#define CLI_PROCESS_H
+
+#include "pumice.h"
+
+#define CLI_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+#define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
+
+/* Progress, timings and warnings: a line on standard error. */
+void remark(const char *format, ...) CLI_PRINTF(1);
+_Noreturn void fail(const char *format, ...) CLI_PRINTF(1);
+_Noreturn void fail_usage(const char *format, ...) CLI_PRINTF(1);
+/* Fails with the library's message unless `status` is PM_OK. */
+void check(pm_status status);
+
+/* From here on the first Ctrl-C cancels the work in hand, and the second ends the process. */
+void catch_interrupts(void);
+pm_cancel cancel_on_interrupt(void);
+void fail_if_interrupted(void);
+
+/* These never return NULL, and the caller frees what they return. Memory is zeroed. */
+void *allocate(size_t count, size_t element_size);
+char *format_string(const char *format, ...) CLI_PRINTF(1);
+
+/* Makes the folder and its parents. */
+void make_folder(const char *path);
+/* A monotonic clock. */
+double now_ms(void);
+
+#endif
