@@ -96,6 +96,8 @@ _FALLIBLE: dict[str, list[Any]] = {
     "pm_list_devices": [c_void_p, _OUT],
     "pm_tensor_create": [c_void_p, c_int, c_int, c_int, _SHAPE, _OUT],
     "pm_tensor_wrap": [c_void_p, c_int, c_int, _SHAPE, c_void_p, _OUT],
+    "pm_tensor_load_npy": [c_void_p, c_char_p, _OUT],
+    "pm_tensor_save_npy": [c_void_p, c_char_p],
     "pm_tensor_write": [c_void_p, c_void_p, c_size_t],
     "pm_tensor_read": [c_void_p, c_void_p, c_size_t],
     "pm_model_load": [c_void_p, c_char_p, POINTER(ModelOptions), _OUT],

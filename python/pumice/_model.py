@@ -247,7 +247,7 @@ class _HostInputs:
         self._mutated: list[tuple[Any, _arrays.Dense]] = []
 
     def wrap(self, value: Any, info: TensorInfo) -> int:
-        what = f"input {info.name}"
+        what = f"input '{info.name}'"
         dense = _arrays.as_dense(value.array if isinstance(value, IntegerInput) else value, what)
         if info.mutated:
             _arrays.check_writable(value, what)
