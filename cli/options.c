@@ -30,35 +30,37 @@ typedef enum option_id {
 } option_id;
 
 static const struct option_row {
-  unsigned group;
   const char *name;
   const char *value; /* its name in the help, or NULL for a flag */
   const char *help;
+  unsigned group;
   char letter;
 } table[OPTION_COUNT] = {
-    [OUTPUT] = {RUN_OPTIONS, "--output", "DIR", "write the outputs to DIR/0.npy, DIR/1.npy, ...", 'o'},
-    [RUNS] = {BENCH_OPTIONS, "--runs", "N", "calls to time (default 20)"},
-    [WARMUP] = {BENCH_OPTIONS, "--warmup", "N", "untimed calls between the first and those (default 3)"},
-    [HOST_IO] = {BENCH_OPTIONS, "--host-io", NULL, "include the copies to and from the device"},
-    [DEVICE] = {MODEL_OPTIONS, "--device", "NAME",
-                "auto (default: the best hardware GPU, else the CPU),\ncpu, vulkan, vulkan:N or reference"},
-    [PRECISION] = {MODEL_OPTIONS, "--precision", "NAME",
-                   "fp32 (default) keeps the exported types;\nfp16 stores floats in half"},
-    [STORAGE] =
-        {MODEL_OPTIONS, "--storage", "NAME",
-         "auto (default), buffer, texture (wherever it is legal)\nor random:SEED (any legal choice, for tests)"},
-    [LIMITS] = {MODEL_OPTIONS, "--limits", "NAME",
-                "native (default), or minimum to use only what\nVulkan 1.1 guarantees"},
-    [CPU_OPS] = {MODEL_OPTIONS, "--cpu-ops", "OP,...", "ATen ops to keep off the GPU, as in aten.index.Tensor"},
-    [THREADS] = {MODEL_OPTIONS, "--threads", "N", "CPU threads (default: one a core)"},
-    [METHOD] = {MODEL_OPTIONS, "--method", "NAME", "the method to call (default: forward)"},
-    [CACHE_DIR] = {MODEL_OPTIONS, "--cache-dir", "DIR",
+    [OUTPUT] = {"--output", "DIR", "write the outputs to DIR/0.npy, DIR/1.npy, ...", RUN_OPTIONS, 'o'},
+    [RUNS] = {"--runs", "N", "calls to time (default 20)", BENCH_OPTIONS},
+    [WARMUP] = {"--warmup", "N", "untimed calls between the first and those (default 3)", BENCH_OPTIONS},
+    [HOST_IO] = {"--host-io", NULL, "include the copies to and from the device", BENCH_OPTIONS},
+    [DEVICE] = {"--device", "NAME",
+                "auto (default: the best hardware GPU, else the CPU),\ncpu, vulkan, vulkan:N or reference",
+                MODEL_OPTIONS},
+    [PRECISION] = {"--precision", "NAME", "fp32 (default) keeps the exported types;\nfp16 stores floats in half",
+                   MODEL_OPTIONS},
+    [STORAGE] = {"--storage", "NAME",
+                 "auto (default), buffer, texture (wherever it is legal)\nor random:SEED (any legal choice, for tests)",
+                 MODEL_OPTIONS},
+    [LIMITS] = {"--limits", "NAME", "native (default), or minimum to use only what\nVulkan 1.1 guarantees",
+                MODEL_OPTIONS},
+    [CPU_OPS] = {"--cpu-ops", "OP,...", "ATen ops to keep off the GPU, as in aten.index.Tensor", MODEL_OPTIONS},
+    [THREADS] = {"--threads", "N", "CPU threads (default: one a core)", MODEL_OPTIONS},
+    [METHOD] = {"--method", "NAME", "the method to call (default: forward)", MODEL_OPTIONS},
+    [CACHE_DIR] = {"--cache-dir", "DIR",
                    "where compiled kernels are kept; '' keeps none\n"
-                   "(default: $PUMICE_CACHE_DIR, $XDG_CACHE_HOME/pumice\nor ~/.cache/pumice)"},
-    [DISABLE] = {MODEL_OPTIONS, "--disable", "NAME,...", "optimisations to turn off, for finding faults"},
-    [JSON] = {GENERAL_OPTIONS, "--json", NULL, "print the result as JSON"},
-    [HELP] = {GENERAL_OPTIONS, "--help", NULL, "print this help", 'h'},
-    [VERSION] = {GENERAL_OPTIONS, "--version", NULL, "print the version"},
+                   "(default: $PUMICE_CACHE_DIR, $XDG_CACHE_HOME/pumice\nor ~/.cache/pumice)",
+                   MODEL_OPTIONS},
+    [DISABLE] = {"--disable", "NAME,...", "optimisations to turn off, for finding faults", MODEL_OPTIONS},
+    [JSON] = {"--json", NULL, "print the result as JSON", GENERAL_OPTIONS},
+    [HELP] = {"--help", NULL, "print this help", GENERAL_OPTIONS, 'h'},
+    [VERSION] = {"--version", NULL, "print the version", GENERAL_OPTIONS},
 };
 
 static bool parse_unsigned(const char *text, uint64_t *out_number) {

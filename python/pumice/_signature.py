@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pumice import _library
-from pumice._errors import InputError
+from pumice._errors import Error, InputError, Status
 from pumice._library import DTYPES, decode, library
 from pumice._tree import Tree
 
@@ -73,9 +73,13 @@ class Signature:
         self.name = decode(info.name)
         self.inputs = tuple(_read_info(pm.pm_model_input_info, model, info.name, i) for i in range(info.input_count))
         self.outputs = tuple(_read_info(pm.pm_model_output_info, model, info.name, i) for i in range(info.output_count))
+        try:
+            self._read_structure(json.loads(decode(info.structure)))
+        except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+            raise Error(f"the model's description of {self.name}'s arguments is damaged", Status.FORMAT) from error
 
-        structure = json.loads(decode(info.structure))
-        namedtuple_fields = structure.get("namedtuple_fields", {})
+    def _read_structure(self, structure: dict[str, Any]) -> None:
+        namedtuple_fields = {name: entry["field_names"] for name, entry in (structure.get("namedtuples") or {}).items()}
         positional, keywords = Tree(structure["in_spec"], namedtuple_fields).children
         count = len(positional.children)
         names = (structure.get("arg_names") or [])[:count]
@@ -85,6 +89,8 @@ class Signature:
         self._result = Tree(structure["out_spec"], namedtuple_fields)
         self._input_leaves: list[dict[str, Any]] = structure["inputs"]
         self._output_leaves: list[dict[str, Any]] = structure["outputs"]
+        if self._result.leaf_count != len(self._output_leaves):
+            raise ValueError("out_spec does not match the outputs")
 
     def __str__(self) -> str:
         return f"{self.name}({', '.join(self._parameters)})"

@@ -57,6 +57,7 @@ class Tree:
     def __init__(self, spec: Mapping[str, Any], namedtuple_fields: Mapping[str, Sequence[str]]) -> None:
         self.type: str | None = spec["type"]
         self.children = [Tree(child, namedtuple_fields) for child in spec["children_spec"]]
+        self.leaf_count: int = 1 if self.type is None else sum(child.leaf_count for child in self.children)
         self.keys: list[Any] | None = None
         self._saved_context = spec["context"]
         self._context = _decode_context(self._saved_context)

@@ -189,7 +189,7 @@ static int64_t count_elements(const pm_npy_array *array, const char *path) {
 
 static void copy_from_fortran_order(const pm_npy_array *array, const uint8_t *source, int64_t count) {
   size_t size = pm_dtype_size(array->dtype);
-  int64_t strides[PM_MAX_RANK], position[PM_MAX_RANK] = {0}, offset = 0;
+  int64_t strides[PM_MAX_RANK] = {0}, position[PM_MAX_RANK] = {0}, offset = 0;
   for (int axis = 0; axis < array->rank; axis++) strides[axis] = axis ? strides[axis - 1] * array->shape[axis - 1] : 1;
   for (int64_t i = 0; i < count; i++) {
     memcpy((uint8_t *)array->data + (size_t)i * size, source + (size_t)offset * size, size);
