@@ -238,8 +238,9 @@ void pm_pt2_lower_program(pm_pt2_program *program) {
 
   json_object *names = pm_pt2_find(s.call, "forward_arg_names");
   program->method->structure = pm_format(
-      archive->graph->arena, "{\"in_spec\":%s,\"out_spec\":%s,\"arg_names\":%s,\"inputs\":[%s],\"outputs\":[%s]}",
+      archive->graph->arena,
+      "{\"in_spec\":%s,\"out_spec\":%s,\"arg_names\":%s,\"inputs\":[%s],\"outputs\":[%s],\"namedtuples\":%s}",
       json_object_to_json_string(in_spec), json_object_to_json_string(out_spec),
       names ? json_object_to_json_string(names) : "[]", pm_text_string(&s.input_leaves),
-      pm_text_string(&s.output_leaves));
+      pm_text_string(&s.output_leaves), json_object_to_json_string(pm_pt2_find(module, "treespec_namedtuple_fields")));
 }
