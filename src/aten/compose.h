@@ -53,6 +53,9 @@ pm_node *pm_aten_pad(pm_node *x, pm_tuple shape, pm_tuple coords, pm_scalar fill
 /* The parts need only agree on their other extents. */
 pm_node *pm_aten_concat(pm_node **parts, int count, int axis);
 
+/* Reads by index along one axis, which gives way to the axes of `indices`. */
+pm_node *pm_aten_take(pm_node *x, int axis, pm_node *indices);
+
 /* These broadcast. Operands share a dtype, and on bool arithmetic is logic. */
 pm_node *pm_aten_binary(pm_scalar_op op, pm_node *a, pm_node *b);
 pm_node *pm_aten_select(pm_node *condition, pm_node *if_true, pm_node *if_false);

@@ -26,6 +26,10 @@ static pm_node *take_axes(pm_node *x, uint32_t axes, pm_node *const *indices, in
   return take(x, shape, coords, indices, place + common.rank, wraps);
 }
 
+pm_node *pm_aten_take(pm_node *x, int axis, pm_node *indices) {
+  return take_axes(x, 1U << axis, &indices, axis, false);
+}
+
 static pm_node *lower_index(const pm_call *call) {
   pm_node *x = pm_arg_self(call), *indices[PM_MAX_AXES];
   pm_aten_value list = pm_arg_list(call, "indices");
@@ -51,13 +55,13 @@ static pm_node *lower_index(const pm_call *call) {
 static pm_node *lower_embedding(const pm_call *call) {
   pm_node *table = pm_arg_node(call, "weight"), *indices = pm_arg_node(call, "indices");
   pm_aten_require_rank(table, 1, PM_MAX_AXES);
-  return take_axes(table, 1, &indices, 0, false);
+  return pm_aten_take(table, 0, indices);
 }
 
 static pm_node *lower_index_select(const pm_call *call) {
   pm_node *x = pm_arg_self(call), *index = pm_aten_extend_rank(pm_arg_node(call, "index"), 1);
   int axis = pm_arg_axis(call, "dim", x->shape.rank);
-  pm_node *y = take_axes(pm_aten_extend_rank(x, 1), 1U << axis, &index, axis, false);
+  pm_node *y = pm_aten_take(pm_aten_extend_rank(x, 1), axis, index);
   return x->shape.rank ? y : pm_aten_reshape(y, x->shape);
 }
 
