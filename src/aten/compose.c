@@ -3,11 +3,8 @@
 
 pm_node *pm_aten_reshape(pm_node *x, pm_tuple shape) {
   pm_index_pool *pool = pm_pool_of(x);
-  const pm_index *before = pm_shape_elements(pool, &x->shape), *after = pm_shape_elements(pool, &shape);
-  if (before == after) return pm_build_reshape(x, shape);
-  pm_aten_require_equal(x->region, before, after);
-  pm_tuple coords = pm_shape_coords(&shape);
-  return pm_build_view(x, shape, pm_shape_unflatten(&x->shape, pm_shape_flatten(pool, &shape, &coords)));
+  pm_aten_require_equal(x->region, pm_shape_elements(pool, &x->shape), pm_shape_elements(pool, &shape));
+  return pm_build_reshape(x, shape);
 }
 
 pm_node *pm_aten_expand(pm_node *x, pm_tuple shape) {
@@ -39,16 +36,6 @@ pm_node *pm_aten_extend_rank(pm_node *x, int rank) {
 pm_node *pm_aten_index_as(pm_region *region, pm_tuple shape, const pm_index *index, pm_dtype dtype) {
   if (!pm_index_is_constant(index)) return pm_build_cast(pm_build_index(region, shape, index), dtype);
   return pm_build_fill(region, dtype, shape, pm_scalar_cast((pm_scalar){.i = index->constant}, PM_INT64, dtype));
-}
-
-pm_node *pm_aten_pad(pm_node *x, pm_tuple shape, pm_tuple coords, pm_scalar fill) {
-  const pm_index *zero = pm_index_constant(pm_pool_of(x), 0);
-  for (int axis = 0; axis < coords.rank; axis++) {
-    if (!pm_index_proves_le(zero, coords.at[axis]) || !pm_index_proves_lt(coords.at[axis], x->shape.at[axis])) {
-      return pm_build_pad(x, shape, coords, fill);
-    }
-  }
-  return pm_build_view(x, shape, coords);
 }
 
 pm_node *pm_aten_concat(pm_node **parts, int count, int axis) {

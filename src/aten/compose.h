@@ -48,8 +48,6 @@ pm_node *pm_aten_unsqueeze(pm_node *x, int axis);
 pm_node *pm_aten_extend_rank(pm_node *x, int rank);
 /* `index` at each element's coordinates, in `dtype`. */
 pm_node *pm_aten_index_as(pm_region *region, pm_tuple shape, const pm_index *index, pm_dtype dtype);
-/* A view where `coords` are proved to stay inside `x`, and else a pad. */
-pm_node *pm_aten_pad(pm_node *x, pm_tuple shape, pm_tuple coords, pm_scalar fill);
 /* The parts need only agree on their other extents. */
 pm_node *pm_aten_concat(pm_node **parts, int count, int axis);
 

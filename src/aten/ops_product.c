@@ -128,7 +128,7 @@ static pm_node *transposed_convolution(const pm_call *call, pm_node *x, pm_node 
     conv.stride[axis] = 1;
     conv.pad_before[axis] = conv.pad_after[axis] = 0;
   }
-  x = pm_aten_pad(x, shape, coords, (pm_scalar){0});
+  x = pm_build_pad(x, shape, coords, (pm_scalar){0});
   return pm_build_conv(x, transposed_weight(weight, conv.groups), &conv);
 }
 

@@ -61,8 +61,8 @@ static pm_node *lower_pad(const pm_call *call) {
     coords.at[axis] = fold_position(mode, pm_index_sub(pm_index_coord(axis, shape.at[axis]), before), extent);
   }
   if (mode != CONSTANT) return pm_build_view(x, shape, coords);
-  return pm_aten_pad(x, shape, coords,
-                     pm_arg_given(call, "value") ? pm_arg_scalar(call, "value", x->dtype) : (pm_scalar){0});
+  return pm_build_pad(x, shape, coords,
+                      pm_arg_given(call, "value") ? pm_arg_scalar(call, "value", x->dtype) : (pm_scalar){0});
 }
 
 /* repeat and tile. Counts apply to the last axes. */

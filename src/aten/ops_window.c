@@ -97,7 +97,7 @@ static pm_node *lower_average_pool(const pm_call *call) {
   pm_node *x = pm_arg_self(call);
   windows w = windows_of(call, x);
   if (pm_arg_given(call, "divisor_override")) w.divisor = pm_arg_size(call, "divisor_override");
-  pm_node *sum = pm_build_reduce(PM_OP_ADD, pm_aten_pad(pm_aten_widen(x), w.shape, w.coords, (pm_scalar){0}), w.axes);
+  pm_node *sum = pm_build_reduce(PM_OP_ADD, pm_build_pad(pm_aten_widen(x), w.shape, w.coords, (pm_scalar){0}), w.axes);
   pm_node *mean = pm_aten_div(sum, pm_aten_index_as(call->region, sum->shape, w.divisor, sum->dtype));
   return pm_aten_drop_axes(pm_build_cast(mean, x->dtype), w.axes);
 }
@@ -105,14 +105,14 @@ static pm_node *lower_average_pool(const pm_call *call) {
 static pm_aten_value evaluate_max_pool_with_indices(const pm_call *call) {
   pm_node *x = pm_arg_self(call);
   windows w = windows_of(call, x);
-  pm_node *taps = pm_aten_pad(x, w.shape, w.coords, pm_reduction_identity(PM_OP_MAX, x->dtype));
+  pm_node *taps = pm_build_pad(x, w.shape, w.coords, pm_reduction_identity(PM_OP_MAX, x->dtype));
   pm_node *top = pm_aten_reduce(PM_OP_MAX, taps, w.axes), *values = pm_aten_drop_axes(top, w.axes);
 
   int first = x->shape.rank - call->variant;
   pm_tuple coords = pm_shape_coords(&x->shape), space = pm_tuple_range(&x->shape, first, x->shape.rank);
   coords = pm_tuple_range(&coords, first, coords.rank);
   pm_node *positions = pm_build_index(call->region, x->shape, pm_shape_flatten(call->pool, &space, &coords));
-  positions = pm_aten_pad(positions, w.shape, w.coords, (pm_scalar){.i = INT64_MAX});
+  positions = pm_build_pad(positions, w.shape, w.coords, (pm_scalar){.i = INT64_MAX});
   pm_node *indices = pm_aten_drop_axes(pm_aten_first_position(taps, top, positions, w.axes), w.axes);
   return pm_call_results(call, (pm_node *[]){values, indices}, 2);
 }
@@ -124,7 +124,7 @@ static pm_node *lower_im2col(const pm_call *call) {
   windows w = sliding_windows(call, x);
   int first = x->shape.rank - 2, order[PM_MAX_AXES];
   for (int axis = 0; axis < w.shape.rank; axis++) order[axis] = axis < first ? axis : first + (axis - first + 2) % 4;
-  pm_node *taps = pm_build_permute(pm_aten_pad(x, w.shape, w.coords, (pm_scalar){0}), order);
+  pm_node *taps = pm_build_permute(pm_build_pad(x, w.shape, w.coords, (pm_scalar){0}), order);
   pm_tuple shape = pm_shape_merge(call->pool, &taps->shape, first + 2, first + 4);
   return pm_build_reshape(taps, pm_shape_merge(call->pool, &shape, first - 1, first + 2));
 }
@@ -150,7 +150,7 @@ static pm_node *lower_col2im(const pm_call *call) {
   }
   pm_node *columns = pm_aten_reshape(x, pm_tuple_join(pm_tuple_join(leading, kernel), counts));
   uint32_t axes = pm_axes_between(first + 2, first + 4);
-  return pm_aten_drop_axes(pm_aten_reduce(PM_OP_ADD, pm_aten_pad(columns, shape, coords, (pm_scalar){0}), axes), axes);
+  return pm_aten_drop_axes(pm_aten_reduce(PM_OP_ADD, pm_build_pad(columns, shape, coords, (pm_scalar){0}), axes), axes);
 }
 
 #define MAX_POOL "self, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=False"
