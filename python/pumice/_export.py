@@ -40,20 +40,26 @@ def compile(
     # Saving would pickle the examples, which Pumice never reads and which may not be picklable.
     program.example_inputs = None
     for spec in program.call_spec:
-        _name_namedtuples(spec)
+        _name_containers(spec)
     archive = io.BytesIO()
     torch.export.save(program, archive)
     return load(archive.getvalue(), **options)
 
 
-def _name_namedtuples(spec: Any) -> None:
-    """torch saves a namedtuple class only once it has been registered under a name."""
+def _name_containers(spec: Any) -> None:
+    """Registers a name for each class, such as a namedtuple or torch.return_types.max, that torch can't save without."""
     from torch.utils import _pytree
 
-    if spec.type is collections.namedtuple and spec.context not in _pytree.SUPPORTED_SERIALIZED_TYPES:
-        name = f"{spec.context.__module__}.{spec.context.__qualname__}"
+    kind = spec.context if spec.type is collections.namedtuple else spec.type
+    entry = _pytree.SUPPORTED_SERIALIZED_TYPES.get(kind)
+    if kind is not None and (entry is None or entry.serialized_type_name == _pytree.NO_SERIALIZED_TYPE_NAME_FOUND):
+        name = f"{kind.__module__}.{kind.__qualname__}"
         while name in _pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE:
             name += "_"
-        _pytree._register_namedtuple(spec.context, serialized_type_name=name)
+        if entry is None:
+            _pytree._register_namedtuple(kind, serialized_type_name=name)
+        else:
+            _pytree.SUPPORTED_SERIALIZED_TYPES[kind] = entry._replace(serialized_type_name=name)
+            _pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE[name] = kind
     for child in spec.children() if hasattr(spec, "children") else spec.children_specs:
-        _name_namedtuples(child)
+        _name_containers(child)

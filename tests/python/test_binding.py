@@ -158,6 +158,12 @@ def test_namedtuples_and_registered_classes():
     assert_close(result, module(*arguments))
 
 
+def test_torch_return_types():
+    result = pumice.compile(Function(lambda x: torch.max(x, 0)), X, device="cpu")(Y)
+    assert type(result) is torch.return_types.max
+    assert_close(result, torch.max(Y, 0))
+
+
 def test_baked_constants_are_checked():
     module = Function(lambda x, scale, mode, mask, limit: x * scale)
     model = load(module, (X, 2.5, "fast", None, float("inf")))

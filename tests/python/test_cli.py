@@ -28,8 +28,8 @@ class Classifier(torch.nn.Module):
 
 CLASSIFIER = Classifier()
 X, IDS = torch.arange(12.0).reshape(3, 4), torch.zeros(3, dtype=torch.int64)
-ROWS = Dim("rows", min=2, max=64)
-SIGNATURE = "forward takes:\n  x: float32 [2 to 64, 4]\n  ids: int64 [2 to 64]"
+ROWS = Dim("rows", min=1, max=64)
+SIGNATURE = "forward takes:\n  x: float32 [1 to 64, 4]\n  ids: int64 [1 to 64]"
 
 
 @pytest.fixture(autouse=True)
