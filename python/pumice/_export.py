@@ -47,7 +47,7 @@ def compile(
 
 
 def _name_containers(spec: Any) -> None:
-    """Registers a name for each class, such as a namedtuple or torch.return_types.max, that torch can't save without."""
+    """torch can't save a namedtuple, or a class such as torch.return_types.max, until it has a registered name."""
     from torch.utils import _pytree
 
     kind = spec.context if spec.type is collections.namedtuple else spec.type
