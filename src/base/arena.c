@@ -8,9 +8,9 @@
 
 /* Under AddressSanitizer each allocation is a block of its own, so that overruns are seen. */
 #ifdef __SANITIZE_ADDRESS__
-enum { LARGEST_SHARED_BLOCK = 0 };
+static const size_t LARGEST_SHARED_BLOCK = 0;
 #else
-enum { LARGEST_SHARED_BLOCK = 1 << 16 };
+static const size_t LARGEST_SHARED_BLOCK = 1 << 16;
 #endif
 enum { FIRST_BLOCK = 1 << 10, SMALL_ALIGNMENT = 16 };
 
