@@ -23,10 +23,11 @@ from bench.common import TOLERANCES, OneResult, describe, format_table, name_lis
 
 FORMS = ["raw", "decomposed"]
 
-# Each list is one call. Its sentences are padded to the longest.
+# Each list is one call. Its sentences are padded to the longest. Every blank has a best word that leads by more than
+# half precision can blur.
 SENTENCES = [
     ["The capital of France is [MASK].", "She poured a cup of [MASK] and sat down to read the morning newspaper."],
-    ["Water [MASK] at zero degrees."],
+    ["Once upon a [MASK], there was a king."],
     [
         "When the volcano erupted, it threw out so much pumice that sailors reported great rafts of stone floating on "
         "the [MASK], and some of those rafts drifted for months before they washed up on beaches thousands of miles "
