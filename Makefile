@@ -1,6 +1,7 @@
 # Short names for the scripts. docs/building.md describes them.
 .PHONY: build demo test lint bench accuracy clean python
 .NOTPARALLEL:
+MAKEFLAGS += --no-print-directory
 
 build:
 	@scripts/setup-system build
