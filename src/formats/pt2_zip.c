@@ -1,103 +1,78 @@
 #include "formats/pt2_zip.h"
 
-#include <minizip/unzip.h>
 #include <string.h>
+#include <zip.h>
+#include <zlib.h>
 
 #include "base/checked.h"
 #include "base/table.h"
 
-#define MAX_NAME_BYTES 65536
 #define MAX_DEFLATE_RATIO 1032
-#define ENCRYPTED_FLAG 1
 
 typedef struct entry {
-  unz64_file_pos place;
-  unz_file_info64 info;
-  pm_bytes contents; /* once read */
+  uint64_t number;
+  /* These are set when it is read. */
+  uint32_t checksum;
+  pm_bytes contents;
   pm_arena *copies;
 } entry;
 
 struct pm_zip {
-  pm_arena *arena;
   pm_bytes file;
   uint64_t position;
-  unzFile handle;
+  zip_error_t error;
+  zip_t *handle;
   pm_table entries;
   pm_table by_checksum; /* entries that were read */
   pm_string_list names;
 };
 
-/* ---- The file in memory, as minizip's stream ---- */
-
-static voidpf stream_open(voidpf zip, const void *name, int mode) {
-  (void)name;
-  (void)mode;
-  return zip;
-}
-
-static uLong stream_read(voidpf opaque, voidpf stream, void *buffer, uLong size) {
-  (void)opaque;
-  pm_zip *zip = stream;
-  uint64_t left = zip->file.size - zip->position;
-  if (size > left) size = (uLong)left;
-  memcpy(buffer, zip->file.data + zip->position, size);
-  zip->position += size;
-  return size;
-}
-
-static ZPOS64_T stream_tell(voidpf opaque, voidpf stream) {
-  (void)opaque;
-  return ((pm_zip *)stream)->position;
-}
-
-static long stream_seek(voidpf opaque, voidpf stream, ZPOS64_T offset, int origin) {
-  (void)opaque;
-  pm_zip *zip = stream;
-  uint64_t from = origin == ZLIB_FILEFUNC_SEEK_CUR ? zip->position : 0;
-  if (origin == ZLIB_FILEFUNC_SEEK_END) from = zip->file.size;
-  if (offset > zip->file.size - from) return -1;
-  zip->position = from + offset;
-  return 0;
-}
-
-static int stream_succeed(voidpf opaque, voidpf stream) {
-  (void)opaque;
-  (void)stream;
-  return 0;
-}
-
-/* ---- The directory ---- */
-
-static void close_handle(void *handle) { (void)unzClose(handle); }
-
-static void add_current_entry(pm_zip *zip, char *name) {
-  entry *item = PM_NEW(zip->arena, entry);
-  if (unzGetCurrentFileInfo64(zip->handle, &item->info, name, MAX_NAME_BYTES, NULL, 0, NULL, 0) != UNZ_OK ||
-      unzGetFilePos64(zip->handle, &item->place) != UNZ_OK) {
-    pm_raise(PM_ERROR_FORMAT, "the archive is damaged: its zip directory can't be read");
+/* libzip has no call for where an entry's data starts. With a source of our own, we see where it reads. */
+static zip_int64_t serve_file(void *user, void *data, zip_uint64_t size, zip_source_cmd_t command) {
+  pm_zip *zip = user;
+  switch (command) {
+    case ZIP_SOURCE_SUPPORTS: return ZIP_SOURCE_SUPPORTS_SEEKABLE;
+    case ZIP_SOURCE_ERROR: return zip_error_to_data(&zip->error, data, size);
+    case ZIP_SOURCE_TELL: return (zip_int64_t)zip->position;
+    case ZIP_SOURCE_READ:
+      if (size > zip->file.size - zip->position) size = zip->file.size - zip->position;
+      memcpy(data, zip->file.data + zip->position, (size_t)size);
+      zip->position += size;
+      return (zip_int64_t)size;
+    case ZIP_SOURCE_SEEK: {
+      zip_int64_t position = zip_source_seek_compute_offset(zip->position, zip->file.size, data, size, &zip->error);
+      if (position < 0) return -1;
+      zip->position = (uint64_t)position;
+      return 0;
+    }
+    case ZIP_SOURCE_STAT:
+      zip_stat_init(data);
+      ((zip_stat_t *)data)->size = zip->file.size;
+      ((zip_stat_t *)data)->valid = ZIP_STAT_SIZE;
+      return sizeof(zip_stat_t);
+    default: return 0;
   }
-  *pm_table_slot(&zip->entries, name, strlen(name)) = item;
-  PM_PUSH(zip->arena, &zip->names, pm_string_copy(zip->arena, name));
 }
+
+static void discard_handle(void *handle) { zip_discard(handle); }
 
 pm_zip *pm_zip_open(pm_arena *arena, pm_bytes file) {
   pm_zip *zip = PM_NEW(arena, pm_zip);
-  *zip = (pm_zip){.arena = arena, .file = file, .entries = {.arena = arena}, .by_checksum = {.arena = arena}};
-  zlib_filefunc64_def stream = {stream_open, stream_read,    NULL,           stream_tell,
-                                stream_seek, stream_succeed, stream_succeed, zip};
-  zip->handle = unzOpen2_64("", &stream);
+  *zip = (pm_zip){.file = file, .entries = {.arena = arena}, .by_checksum = {.arena = arena}};
+  zip_error_init(&zip->error);
+  zip_source_t *source = zip_source_function_create(serve_file, zip, NULL);
+  if (!source) pm_raise(PM_ERROR_MEMORY, "out of memory while opening the archive");
+  zip->handle = zip_open_from_source(source, ZIP_RDONLY, NULL);
   if (!zip->handle) {
+    zip_source_free(source);
     pm_raise(PM_ERROR_FORMAT, "the archive is truncated or damaged: its %zu bytes hold no zip directory", file.size);
   }
-  pm_arena_defer(arena, close_handle, zip->handle);
-  char *name = PM_NEW_ARRAY(arena, char, MAX_NAME_BYTES);
-  unz_global_info64 global = {0};
-  (void)unzGetGlobalInfo64(zip->handle, &global);
-  for (uint64_t i = 0; i < global.number_entry; i++) {
-    if ((i ? unzGoToNextFile(zip->handle) : unzGoToFirstFile(zip->handle)) != UNZ_OK) {
-      pm_raise(PM_ERROR_FORMAT, "the archive is damaged: its zip directory can't be read");
-    }
-    add_current_entry(zip, name);
+  pm_arena_defer(arena, discard_handle, zip->handle);
+  for (int64_t number = 0; number < zip_get_num_entries(zip->handle, 0); number++) {
+    const char *name = zip_get_name(zip->handle, (uint64_t)number, ZIP_FL_ENC_RAW);
+    if (!name) pm_raise(PM_ERROR_FORMAT, "the archive is damaged: its zip directory can't be read");
+    *pm_table_slot(&zip->entries, name, strlen(name)) = pm_arena_copy(arena, &(entry){(uint64_t)number}, sizeof(entry));
+    PM_PUSH(arena, &zip->names, name);
   }
   return zip;
 }
@@ -108,50 +83,54 @@ bool pm_zip_has(const pm_zip *zip, const char *name) {
   return pm_table_find(&zip->entries, name, strlen(name)) != NULL;
 }
 
-/* ---- Contents ---- */
-
 static _Noreturn void raise_damaged(const char *name, const char *fault) {
   pm_raise(PM_ERROR_FORMAT, "the archive is damaged: '%s' %s", name, fault);
 }
 
-static pm_bytes inflate_current(pm_zip *zip, const char *name, uint64_t size, pm_arena *copies) {
-  uint8_t *data = pm_arena_data(copies, pm_checked_bytes(size, 1));
-  for (uint64_t done = 0; done < size;) {
-    int count = unzReadCurrentFile(zip->handle, data + done, (unsigned)pm_min((int64_t)(size - done), 1 << 30));
-    if (count <= 0) raise_damaged(name, "can't be decompressed");
-    done += (uint64_t)count;
+static void read_start(pm_zip *zip, const zip_stat_t *stat, uint8_t *out_data, uint64_t size) {
+  zip_file_t *file = zip_fopen_index(zip->handle, stat->index, 0);
+  if (!file) raise_damaged(stat->name, "has a bad header");
+  int64_t count = 1;
+  for (uint64_t done = 0; done < size && count > 0; done += (uint64_t)count) {
+    count = zip_fread(file, out_data + done, (uint64_t)pm_min((int64_t)(size - done), 1 << 30));
   }
-  return (pm_bytes){data, (size_t)size};
+  (void)zip_fclose(file);
+  if (count <= 0) raise_damaged(stat->name, "can't be read");
 }
 
-static pm_bytes extract(pm_zip *zip, const char *name, const entry *item, pm_arena *copies) {
-  const unz_file_info64 *info = &item->info;
-  bool stored = info->compression_method == 0;
-  if ((info->flag & ENCRYPTED_FLAG) || (!stored && info->compression_method != Z_DEFLATED)) {
+static const uint8_t *find_stored(pm_zip *zip, const zip_stat_t *stat) {
+  if (stat->size != stat->comp_size) raise_damaged(stat->name, "has an impossible size");
+  if (stat->size == 0) return zip->file.data;
+  uint8_t first_byte;
+  read_start(zip, stat, &first_byte, 1);
+  uint64_t offset = zip->position - 1;
+  if (stat->size > zip->file.size - offset) raise_damaged(stat->name, "runs past the end of the file");
+  return zip->file.data + offset;
+}
+
+static const uint8_t *decompress(pm_zip *zip, const zip_stat_t *stat, pm_arena *copies) {
+  if (stat->size / MAX_DEFLATE_RATIO > zip->file.size) raise_damaged(stat->name, "has an impossible size");
+  uint8_t *data = pm_arena_data(copies, pm_checked_bytes(stat->size, 1));
+  read_start(zip, stat, data, stat->size);
+  return data;
+}
+
+static void extract(pm_zip *zip, const char *name, entry *item, pm_arena *copies) {
+  zip_stat_t stat;
+  if (zip_stat_index(zip->handle, item->number, ZIP_FL_ENC_RAW, &stat) != 0) raise_damaged(name, "has a bad header");
+  if (stat.encryption_method != ZIP_EM_NONE ||
+      (stat.comp_method != ZIP_CM_STORE && stat.comp_method != ZIP_CM_DEFLATE)) {
     pm_raise(PM_ERROR_UNSUPPORTED, "'%s' is encrypted, or compressed by a method other than deflate", name);
   }
-  if (unzGoToFilePos64(zip->handle, &item->place) != UNZ_OK || unzOpenCurrentFile(zip->handle) != UNZ_OK) {
-    raise_damaged(name, "has a bad header");
-  }
-  uint64_t offset = unzGetCurrentFileZStreamPos64(zip->handle), size = info->uncompressed_size;
-  if (offset > zip->file.size || info->compressed_size > zip->file.size - offset) {
-    raise_damaged(name, "runs past the end of the file");
-  }
-  if (stored ? size != info->compressed_size : size / MAX_DEFLATE_RATIO > info->compressed_size) {
-    raise_damaged(name, "has an impossible size");
-  }
-  pm_bytes contents =
-      stored ? (pm_bytes){zip->file.data + offset, (size_t)size} : inflate_current(zip, name, size, copies);
-  (void)unzCloseCurrentFile(zip->handle);
+  const uint8_t *data = stat.comp_method == ZIP_CM_STORE ? find_stored(zip, &stat) : decompress(zip, &stat, copies);
   /* torch.serialization.set_crc32_options(False) leaves checksums at zero. */
-  if (info->crc != 0 && crc32_z(0, contents.data, contents.size) != info->crc)
-    raise_damaged(name, "fails its checksum");
-  return contents;
+  if (stat.crc != 0 && crc32_z(0, data, (size_t)stat.size) != stat.crc) raise_damaged(name, "fails its checksum");
+  *item = (entry){item->number, stat.crc, {data, (size_t)stat.size}, copies};
 }
 
 /* Programs in one archive each bring a copy of the weights that they share. */
 static pm_bytes first_equal(pm_zip *zip, entry *item) {
-  uint64_t key[] = {item->info.crc, item->contents.size, (uintptr_t)item->copies};
+  uint64_t key[] = {item->checksum, item->contents.size, (uintptr_t)item->copies};
   void **slot = pm_table_slot(&zip->by_checksum, key, sizeof key);
   if (!*slot) *slot = item;
   const entry *first = *slot;
@@ -163,8 +142,7 @@ pm_bytes pm_zip_read(pm_zip *zip, const char *name, size_t alignment, pm_arena *
   entry *item = pm_table_find(&zip->entries, name, strlen(name));
   if (!item) raise_damaged(name, "is missing");
   if (item->copies != copies) {
-    item->contents = extract(zip, name, item, copies);
-    item->copies = copies;
+    extract(zip, name, item, copies);
     item->contents = first_equal(zip, item);
   }
   if ((uintptr_t)item->contents.data % alignment != 0) {
