@@ -202,7 +202,13 @@ def rearranging(x):
 @case(floats(2, 3))
 def creation(x):
     return [
-        *(torch.zeros(2, 3), torch.ones(2, dtype=torch.int16), torch.full((2,), 7), torch.full((), True), torch.eye(2, 3)),
+        *(
+            torch.zeros(2, 3),
+            torch.ones(2, dtype=torch.int16),
+            torch.full((2,), 7),
+            torch.full((), True),
+            torch.eye(2, 3),
+        ),
         *(torch.zeros_like(x), torch.full_like(x, 2.5, dtype=torch.int32), x.new_ones(4), x.new_full((1, 2), -1)),
         *(torch.arange(5), torch.arange(9, -3, -4), torch.arange(0.5, 2, 0.4), torch.arange(3, dtype=torch.float32)),
         *(torch.linspace(-1, 2, 6), torch.linspace(3, 4, 1), torch.tensor([[1.0], [2.0]]) + x, x.clone()),
@@ -215,7 +221,7 @@ def indexing(x, i, j):
     return [
         *(x[i], x[:, j], x[:, j, i], x[:, j, :, i], x[i, :, :, j], x[..., i[0, 0].view(1)], x.take(j)),
         *(F.embedding(i.int(), table, padding_idx=1), x.index_select(2, i[0]), x.index_select(-1, i[0, 0])),
-        *(table.gather(1, i), table.gather(0, i), table[:2].take_along_dim(i[:1], 1), F.one_hot(i, 4)),
+        *(table.gather(1, i), table.gather(0, i), table[:2].take_along_dim(i[:1], 1)),
     ]
 
 
@@ -229,6 +235,8 @@ def test_ops_match_eager(name, device, decomposed):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_overlapping_fold(device):
-    module = Function(lambda x: F.fold(x, (7, 6), (3, 2), dilation=(1, 2), padding=1, stride=(2, 1)))
-    assert_matches_eager(module, [floats(2, 12, 24)], device=device)
+def test_ops_that_decompose_into_unsupported_ones(device):
+    def forward(x, i):
+        return F.fold(x, (7, 6), (3, 2), dilation=(1, 2), padding=1, stride=(2, 1)), F.one_hot(i, 4)
+
+    assert_matches_eager(Function(forward), [(floats(2, 12, 24), integers(0, 4, 2, 3))], device=device)

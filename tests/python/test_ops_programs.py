@@ -97,7 +97,7 @@ def uses_its_sizes(x):
     return [
         *(x.reshape(-1), x.t().reshape(n, 2, 2), x[:, 1:], x[:, -3:], x[:, ::2], x[:, : n // 2], x[:, -1], x.flip(1)),
         *(torch.arange(n) * n, x / n, x / math.sqrt(4) * (n / 3), x.mean(1), x.new_ones(n, n).triu(1), x.roll(1, 1)),
-        *(F.pad(x, (0, 32 - n)), torch.cat([x, x], 1).view(-1, 2), x[:, : math.floor(n * 0.75)], n * 2 + 1),
+        *(F.pad(x, (0, 32 - n)), torch.cat([x, x], 1).view(-1, 2), x[:, : math.trunc(n * 0.75)], n * 2 + 1),
         *(F.avg_pool2d(image, 3, 2, 1), F.max_pool2d(image, 2, ceil_mode=True), F.adaptive_avg_pool2d(image, 1)),
         *(F.interpolate(image, scale_factor=2), F.interpolate(image, (3, 2 * n), mode="bilinear")),
     ]
