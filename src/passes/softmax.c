@@ -55,19 +55,22 @@ static pm_node *plain_softmax_logits(pm_node *node, pm_claims *claims) {
   return normalised_rows(pm_claim(claims, exponentials)->inputs[0], PM_OP_SUB, PM_OP_MAX, claims);
 }
 
-/* The x for which `condition` is all(x == -inf), however the negations are spread; or NULL. */
+/* The x of `x == -inf`, or if `negated` of `x != -inf`; or NULL. */
+static pm_node *compared_with_hidden(pm_node *test, bool negated, pm_claims *claims) {
+  bool compares = pm_node_is_map(test, negated ? PM_OP_NE : PM_OP_EQ) && pm_node_is_fill_of(test->inputs[1], -INFINITY);
+  return compares ? pm_claim(claims, test)->inputs[0] : NULL;
+}
+
+/* The x for which `condition` is all(x == -inf) or max(x) == -inf, however the negations are spread; or NULL. */
 static pm_node *tested_for_hidden_rows(pm_node *condition, pm_claims *claims) {
   bool negated = false;
   pm_node *column = repeated_column(under_nots(condition, claims, &negated), claims);
   if (!column) return NULL;
   column = under_nots(column, claims, &negated);
   pm_node *test = reduced_rows(column, negated ? PM_OP_OR : PM_OP_AND, claims);
-  if (!test) return NULL;
+  if (!test) return reduced_rows(compared_with_hidden(column, negated, claims), PM_OP_MAX, claims);
   test = under_nots(test, claims, &negated);
-  if (!pm_node_is_map(test, negated ? PM_OP_NE : PM_OP_EQ) || !pm_node_is_fill_of(test->inputs[1], -INFINITY)) {
-    return NULL;
-  }
-  return pm_claim(claims, test)->inputs[0];
+  return compared_with_hidden(test, negated, claims);
 }
 
 bool pm_match_softmax(pm_node *node, pm_claims *claims, pm_softmax *out_softmax) {
