@@ -98,7 +98,7 @@ static char *add_block(pm_arena *arena, size_t bytes, size_t alignment) {
 }
 
 static void *take(pm_arena *arena, size_t bytes, size_t alignment) {
-  if (bytes >= LARGEST_SHARED_BLOCK / 4) return add_block(arena, bytes, alignment);
+  if (bytes > LARGEST_SHARED_BLOCK / 4) return add_block(arena, bytes, alignment);
   size_t padding = padding_for(arena->cursor, alignment);
   if (!arena->cursor || padding + bytes > arena->room) {
     size_t room = bytes > arena->next_block_bytes ? bytes : arena->next_block_bytes;

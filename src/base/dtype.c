@@ -105,3 +105,12 @@ pm_scalar pm_scalar_cast(pm_scalar value, pm_dtype from, pm_dtype to) {
   bool fits = value.f >= -0x1p63 && value.f < 0x1p63;
   return narrow((pm_scalar){.i = fits ? (int64_t)value.f : INT64_MIN}, to);
 }
+
+bool pm_floats_fit_half(const float *values, int64_t count) {
+  bool overflows = false;
+  for (int64_t i = 0; i < count; i++) {
+    uint32_t magnitude = to_bits(values[i]) & 0x7fffffffU;
+    overflows |= magnitude >= to_bits(65520.0F) && magnitude < 0x7f800000U;
+  }
+  return !overflows;
+}

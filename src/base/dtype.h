@@ -19,6 +19,8 @@ float pm_half_to_float(uint16_t half);
 uint16_t pm_float_to_half(float value);
 float pm_bfloat_to_float(uint16_t bfloat);
 uint16_t pm_float_to_bfloat(float value);
+/* Whether no finite value would become infinite. */
+bool pm_floats_fit_half(const float *values, int64_t count);
 
 /* `index` counts elements. A store rounds or wraps to the dtype. */
 pm_scalar pm_scalar_load(pm_dtype dtype, const void *data, int64_t index);

@@ -22,6 +22,7 @@ void pm_text_append(pm_text *text, const char *data, size_t length) {
 }
 
 void pm_text_vprintf(pm_text *text, const char *format, va_list arguments) {
+  PM_ASSERT(format);
   va_list measured;
   va_copy(measured, arguments);
   int length = vsnprintf(NULL, 0, format, measured);

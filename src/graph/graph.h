@@ -187,6 +187,7 @@ static inline pm_node *pm_node_viewed(pm_node *node) { return node->primitive ==
 
 /* Raises PM_ERROR_INTERNAL, naming `stage`, unless every node is well formed. */
 void pm_graph_verify(const pm_graph *graph, const char *stage);
+void pm_region_verify(const pm_region *region);
 /* One line a node. */
 void pm_region_print(pm_text *text, const pm_region *region);
 

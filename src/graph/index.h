@@ -101,6 +101,7 @@ static inline bool pm_index_is(const pm_index *index, int64_t value) {
   return index->term_count == 0 && index->constant == value;
 }
 static inline bool pm_index_uses_axis(const pm_index *index, int axis) { return index->axes >> axis & 1; }
+bool pm_index_uses_symbols(const pm_index *index);
 /* The atom, if the expression is just that. Otherwise NULL. */
 const pm_atom *pm_index_as_atom(const pm_index *index);
 

@@ -120,3 +120,14 @@ const pm_index *pm_index_stride(const pm_index *index, int axis) {
   }
   return stride;
 }
+
+bool pm_index_uses_symbols(const pm_index *index) {
+  for (int i = 0; i < index->term_count; i++) {
+    for (int f = 0; f < index->terms[i].factor_count; f++) {
+      const pm_atom *atom = index->terms[i].factors[f];
+      if (atom->kind == PM_ATOM_SYMBOL) return true;
+      if (atom->b && (pm_index_uses_symbols(atom->a) || pm_index_uses_symbols(atom->b))) return true;
+    }
+  }
+  return false;
+}

@@ -1,8 +1,6 @@
 /* Checks a whole graph. */
 #include "graph/check.h"
 
-static void verify_region(const pm_region *region);
-
 static bool in_region(const pm_region *region, const pm_node *node) {
   return node->region == region && node->id < region->nodes.count && region->nodes.items[node->id] == node;
 }
@@ -31,14 +29,14 @@ static void verify_node(const pm_region *region, const pm_node *node) {
     case PM_STATE: PM_ASSERT(has_type_of_state(node, node->as.number)); break;
     case PM_VIEW: PM_ASSERT(node->inputs[0]->primitive != PM_VIEW); break;
     case PM_COND:
-      verify_region(node->as.branches[0]);
-      verify_region(node->as.branches[1]);
+      pm_region_verify(node->as.branches[0]);
+      pm_region_verify(node->as.branches[1]);
       break;
     default: break;
   }
 }
 
-static void verify_region(const pm_region *region) {
+void pm_region_verify(const pm_region *region) {
   for (int n = 0; n < region->nodes.count; n++) {
     const pm_node *node = region->nodes.items[n];
     PM_ASSERT(node->id == n && node->region == region);
@@ -50,7 +48,7 @@ static void verify_region(const pm_region *region) {
 
 static void verify_method(const pm_method *method) {
   const pm_region *body = method->body;
-  verify_region(body);
+  pm_region_verify(body);
   PM_ASSERT(method->input_names.count == body->parameters.count && method->destinations.count == body->results.count);
   for (int r = 0; r < body->results.count; r++) {
     const pm_node *result = body->results.items[r];

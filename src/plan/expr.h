@@ -1,0 +1,22 @@
+/* Makes and rewrites the interned expressions of kernels. */
+#ifndef PM_PLAN_EXPR_H
+#define PM_PLAN_EXPR_H
+
+#include "base/table.h"
+#include "plan/kernel.h"
+
+/* Start it as {.arena = arena}. */
+typedef pm_table pm_expr_pool;
+
+/* `axes` is filled in, except for REDUCED and ANCHOR, and the guards are copied. */
+const pm_expr *pm_expr_make(pm_expr_pool *pool, const pm_expr *fields);
+const pm_expr *pm_expr_scalar(pm_expr_pool *pool, pm_dtype dtype, pm_scalar scalar);
+/* The whole value, at its own coordinates. */
+const pm_expr *pm_expr_load(pm_expr_pool *pool, pm_value *value);
+/* `if_true` where all the guards hold, and else `if_false`. */
+const pm_expr *pm_expr_choose(pm_expr_pool *pool, pm_guard_list guards, const pm_expr *if_true,
+                              const pm_expr *if_false);
+/* The same element as a function of other coordinates; see pm_index_substitute. */
+const pm_expr *pm_expr_substitute(pm_expr_pool *pool, const pm_expr *expr, const pm_tuple *coords);
+
+#endif

@@ -1,0 +1,195 @@
+/* Makes the largest kernels that the back end accepts. It starts from the greediest grouping, and cuts each refused
+ * kernel until none is left. That ends at single primitives at the latest, which pm_node_refusal has vouched for. */
+#include "plan/kernel_builder.h"
+#include "plan/schedule.h"
+
+typedef PM_LIST(int) number_list;
+
+typedef struct fuser {
+  pm_scheduler *scheduler;
+  const pm_region *region;
+  pm_groups groups;
+  int group; /* the one being built, or PM_FLOATING */
+  /* By node id. */
+  pm_value **values;
+  number_list *results_stored;
+} fuser;
+
+static pm_value_role role_of(const pm_node *node) {
+  if (node->primitive == PM_PARAMETER) return PM_VALUE_INPUT;
+  return pm_node_is_weights(node) ? PM_VALUE_CONSTANT : PM_VALUE_TEMPORARY;
+}
+
+static pm_value *stored_value(void *user, const pm_node *node, bool by_indices) {
+  fuser *self = user;
+  int group = self->groups.group_of[node->id];
+  bool source = node->primitive == PM_PARAMETER || node->primitive == PM_CONSTANT;
+  if (group == PM_FLOATING ? !source && !by_indices : group == self->group) return NULL;
+  pm_value **value = &self->values[node->id];
+  if (!*value) {
+    *value =
+        pm_value_create(self->scheduler, group == PM_FLOATING ? role_of(node) : PM_VALUE_TEMPORARY, node, node->shape);
+    if (node->primitive == PM_PARAMETER) (*value)->number = node->as.number;
+  }
+  return *value;
+}
+
+/* The node whose row-major elements are the result's: a reshape needs no copy. */
+static const pm_node *under_reshape(const pm_node *result) {
+  if (result->primitive != PM_VIEW || !result->as.view.invertible) return result;
+  pm_index_pool *pool = result->region->graph->pool;
+  pm_tuple own = pm_shape_coords(&result->shape);
+  const pm_index *source_position = pm_shape_flatten(pool, &result->inputs[0]->shape, &result->as.view.coords);
+  return source_position == pm_shape_flatten(pool, &result->shape, &own) ? result->inputs[0] : result;
+}
+
+static void store_result(pm_kernel_builder *builder, const pm_node *node, int number) {
+  pm_value *output = pm_value_create(builder->scheduler, PM_VALUE_OUTPUT, node, node->shape);
+  output->number = number;
+  pm_kernel_store(builder, node, output);
+}
+
+static pm_kernel *build_result_kernel(fuser *self, const pm_node *node, int number) {
+  pm_kernel_builder builder = {.scheduler = self->scheduler, .stored_value = stored_value, .user = self};
+  self->group = PM_FLOATING;
+  pm_kernel_begin(&builder, &(pm_group){.kind = PM_KERNEL_MAP, .domain = node->shape}, node);
+  store_result(&builder, node, number);
+  return pm_kernel_finish(&builder);
+}
+
+static pm_kernel *build_group_kernel(fuser *self, int number) {
+  pm_kernel_builder builder = {.scheduler = self->scheduler, .stored_value = stored_value, .user = self};
+  const pm_group *group = &self->groups.list.items[number];
+  self->group = number;
+  pm_kernel_begin(&builder, group, group->members.items[0]);
+  for (int m = 0; m < group->members.count; m++) {
+    const pm_node *member = group->members.items[m];
+    const number_list *results = &self->results_stored[member->id];
+    if (self->values[member->id]) pm_kernel_store(&builder, member, self->values[member->id]);
+    for (int r = 0; r < results->count; r++) store_result(&builder, member, results->items[r]);
+  }
+  return pm_kernel_finish(&builder);
+}
+
+/* Last to first, so that a kernel knows which of its nodes the later ones load. */
+static void build_kernels(fuser *self, const bool *separate_results, pm_kernel **out_kernels) {
+  const pm_node_list *results = &self->region->results;
+  int group_count = self->groups.list.count;
+  for (int r = 0; r < results->count; r++) {
+    const pm_node *node = under_reshape(results->items[r]);
+    if (self->groups.group_of[node->id] == PM_FLOATING || separate_results[r]) {
+      out_kernels[group_count + r] = build_result_kernel(self, node, r);
+    } else {
+      PM_PUSH(self->scheduler->arena, &self->results_stored[node->id], r);
+    }
+  }
+  for (int g = group_count - 1; g >= 0; g--) {
+    /* Nothing may read a group after all, as when a slice takes only the other side of a concatenation. */
+    bool needed = false;
+    for (int m = 0; m < self->groups.list.items[g].members.count; m++) {
+      int id = self->groups.list.items[g].members.items[m]->id;
+      needed |= self->values[id] || self->results_stored[id].count;
+    }
+    if (needed) out_kernels[g] = build_group_kernel(self, g);
+  }
+}
+
+/* Has the middle one of the kernel's nodes start a kernel of its own. Computations go before views, which cost nothing
+ * where they are, and fills never. Returns false if there is none left. */
+static bool cut_nodes(const fuser *self, const pm_kernel *kernel, bool *starts_kernel) {
+  for (int pass = 0; pass < 2; pass++) {
+    number_list candidates = {0};
+    for (int i = 0; i < kernel->nodes.count; i++) {
+      const pm_node *node = kernel->nodes.items[i];
+      int group = self->groups.group_of[node->id];
+      bool leads = group != PM_FLOATING && self->groups.list.items[group].members.items[0] == node;
+      if (leads || !node->input_count || (node->primitive == PM_VIEW) != (pass == 1)) continue;
+      PM_PUSH(self->scheduler->arena, &candidates, node->id);
+    }
+    if (candidates.count) return starts_kernel[candidates.items[candidates.count / 2]] = true;
+  }
+  return false;
+}
+
+/* Gives a kernel's outputs kernels of their own. Returns false if they have them. */
+static bool cut_results(const pm_kernel *kernel, bool *separate_results) {
+  bool changed = false;
+  for (int i = 0; i < kernel->parts.items[0].stores.count; i++) {
+    const pm_value *value = kernel->parts.items[0].stores.items[i].value;
+    if (value->role == PM_VALUE_OUTPUT && !separate_results[value->number])
+      changed = separate_results[value->number] = true;
+  }
+  return changed;
+}
+
+/* Returns whether the back end accepted every kernel. */
+static bool try_grouping(pm_scheduler *scheduler, bool *starts_kernel, bool *separate_results) {
+  pm_segment *segment = scheduler->segment;
+  const pm_region *region = segment->region;
+  pm_arena *scratch = pm_arena_child(scheduler->arena);
+  fuser self = {.scheduler = scheduler,
+                .region = region,
+                .groups = pm_group_nodes(scratch, region, starts_kernel),
+                .values = PM_NEW_ARRAY(scratch, pm_value *, region->nodes.count),
+                .results_stored = PM_NEW_ARRAY(scratch, number_list, region->nodes.count)};
+  int count = self.groups.list.count + region->results.count;
+  pm_kernel **kernels = PM_NEW_ARRAY(scratch, pm_kernel *, count);
+  build_kernels(&self, separate_results, kernels);
+  bool accepted = true;
+  segment->kernels.count = 0;
+  for (int k = 0; k < count; k++) {
+    if (!kernels[k]) continue;
+    PM_PUSH(scheduler->arena, &segment->kernels, kernels[k]);
+    const char *reason = segment->backend->refusal(segment->backend, scratch, kernels[k]);
+    if (!reason) continue;
+    accepted = false;
+    if (!cut_nodes(&self, kernels[k], starts_kernel) && !cut_results(kernels[k], separate_results)) {
+      const pm_origin *origin = kernels[k]->parts.items[0].stores.items[0].value->node->origin;
+      pm_raise(PM_ERROR_UNSUPPORTED, "%s can't run %s (node '%s'): %s", segment->backend->name, origin->op,
+               origin->name, reason);
+    }
+  }
+  pm_arena_destroy(scratch);
+  return accepted;
+}
+
+void pm_fuse(pm_scheduler *scheduler, bool separate) {
+  const pm_region *region = scheduler->segment->region;
+  bool *starts_kernel = PM_NEW_ARRAY(scheduler->arena, bool, region->nodes.count);
+  bool *separate_results = PM_NEW_ARRAY(scheduler->arena, bool, region->results.count);
+  for (int n = 0; separate && n < region->nodes.count; n++) {
+    const pm_node *node = region->nodes.items[n];
+    starts_kernel[n] = node->input_count && node->primitive != PM_VIEW && !pm_node_is_weights(node);
+  }
+  while (!try_grouping(scheduler, starts_kernel, separate_results)) {
+    pm_raise_if_cancelled(scheduler->segment->options->cancel);
+  }
+}
+
+typedef struct lone_node {
+  pm_scheduler *scheduler;
+  const pm_node *node;
+} lone_node;
+
+/* Every input is stored, except that views and fills cost nothing and are taken as they will be in any kernel. */
+static pm_value *value_for_lone_node(void *user, const pm_node *node, bool by_indices) {
+  const lone_node *lone = user;
+  bool folded = node->primitive == PM_VIEW || node->primitive == PM_FILL || node->primitive == PM_INDEX;
+  if (!by_indices && node->primitive != PM_CONSTANT && (node == lone->node || folded)) return NULL;
+  return pm_value_create(lone->scheduler, role_of(node), node, node->shape);
+}
+
+const char *pm_node_refusal(pm_arena *arena, const pm_backend *backend, const pm_plan_options *options,
+                            const pm_node *node) {
+  if (!backend->refusal) return NULL;
+  pm_arena *scratch = pm_arena_child(arena);
+  pm_scheduler scheduler = {scratch, &(pm_segment){.backend = backend, .options = options}, {.arena = scratch}};
+  pm_kernel_builder builder = {&scheduler, value_for_lone_node, &(lone_node){&scheduler, node}, NULL, {0}};
+  pm_group group = pm_group_started_by(node);
+  pm_kernel_begin(&builder, &group, node);
+  pm_kernel_store(&builder, node, pm_value_create(&scheduler, PM_VALUE_TEMPORARY, node, node->shape));
+  const char *reason = backend->refusal(backend, scratch, pm_kernel_finish(&builder));
+  if (reason) reason = pm_string_copy(arena, reason);
+  pm_arena_destroy(scratch);
+  return reason;
+}

@@ -1,0 +1,45 @@
+/* The stages that turn a segment's region into kernels, in the order of their use. */
+#ifndef PM_PLAN_STAGES_H
+#define PM_PLAN_STAGES_H
+
+#include "plan/backend.h"
+#include "plan/expr.h"
+
+typedef struct pm_scheduler {
+  pm_arena *arena;
+  pm_segment *segment;
+  pm_expr_pool exprs;
+} pm_scheduler;
+
+/* Moves scalar maps to before the reshapes and permutations of their newest input, where they can join its kernel. */
+void pm_sink_views(pm_region *region);
+
+/* Makes kernels that the back end accepts. With `separate`, each has one primitive besides views. */
+void pm_fuse(pm_scheduler *scheduler, bool separate);
+
+/* Products of one operand with different weights become the parts of one kernel. */
+void pm_merge_siblings(pm_scheduler *scheduler);
+/* A row kernel that only feeds a product becomes that product's prologue. */
+void pm_merge_prologues(pm_scheduler *scheduler);
+
+/* Chooses each kernel's order and each value's representation, and adds the transitions that those need. */
+void pm_represent(pm_scheduler *scheduler);
+/* Turns temporaries into textures, where the user's choice asks for it and it is legal. */
+void pm_choose_textures(pm_scheduler *scheduler);
+
+/* Lists the values that the kernels use, numbers them, and sets their lifetimes. */
+void pm_segment_list_values(pm_arena *arena, pm_segment *segment);
+/* Raises PM_ERROR_INTERNAL unless the kernels and representations obey the back end's rules. */
+void pm_segment_verify(pm_arena *scratch, const pm_segment *segment);
+
+/* ---- Shared by the stages ---- */
+
+/* It starts dense, in the dtype that its role and the precision give it. */
+pm_value *pm_value_create(pm_scheduler *scheduler, pm_value_role role, const pm_node *node, pm_tuple shape);
+pm_kernel *pm_map_kernel_create(pm_scheduler *scheduler, pm_value *value, const pm_expr *expr);
+/* Whether each invocation of the kernel owns the words or texels that it would write to the value. */
+bool pm_store_is_legal(const pm_backend *backend, const pm_kernel *kernel, const pm_value *value);
+/* The operands with an expression, weights included. Returns their count. */
+int pm_kernel_computed_operands(pm_kernel *kernel, pm_operand *out_operands[PM_MAX_OPERANDS]);
+
+#endif
