@@ -235,9 +235,32 @@ static pm_node *build_attention(const match *found, const pm_node *product) {
   return regroup(pm_build_attention(q, k, v, build_mask(found), &attributes), product->shape, found->to_weights);
 }
 
+/* The decomposition of a half SDPA works in fp32 between casts. This gives back the half one, or else `cast`. */
+static pm_node *narrow_attention(const recogniser *state, pm_node *cast, const pm_node *original) {
+  const pm_node *attention = pm_node_viewed(cast->inputs[0]);
+  const pm_node *product = pm_node_viewed(original->inputs[0]);
+  if (attention->primitive != PM_ATTENTION || product->primitive != PM_MATMUL) return cast;
+  if (!holds(attention->dtype, cast->dtype) || pm_node_touches_excluded(cast)) return cast;
+  if (state->uses[product->id] != 1 || state->uses[original->inputs[0]->id] != 1) return cast;
+  pm_node *operands[3];
+  for (int i = 0; i < 3; i++) {
+    const pm_node *widened = pm_node_viewed(attention->inputs[i]);
+    if (!pm_node_is_float_cast(widened) || widened->inputs[0]->dtype != cast->dtype || widened->origin->excluded) {
+      return cast;
+    }
+    operands[i] = pm_node_with_viewed(attention->inputs[i], widened->inputs[0]);
+  }
+  pm_node *mask = attention->input_count > 3 ? attention->inputs[3] : NULL;
+  pm_node *narrow = pm_build_attention(operands[0], operands[1], operands[2], mask, &attention->as.attention);
+  narrow->origin = attention->origin;
+  return pm_node_with_viewed(cast->inputs[0], narrow);
+}
+
 static pm_node *recognise(void *user, pm_node *node, const pm_node *original) {
   recogniser *state = user;
   *pm_table_slot(&state->originals, (const void *)&node, sizeof(const pm_node *)) = (void *)original;
+  if (pm_node_is_map(original, PM_OP_CAST) && pm_node_is_float_cast(node))
+    return narrow_attention(state, node, original);
   if (node->primitive != PM_MATMUL || !pm_dtype_is_float(node->dtype) || node->origin->excluded) return node;
   match found = {.claims = {.arena = state->scratch}};
   return match_attention(state, node, &found) ? build_attention(&found, node) : node;

@@ -26,10 +26,10 @@ static bool hides_nothing(pm_node *mask) {
   return true;
 }
 
-/* The keys to keep, if the bias only chooses between 0 and -inf. Otherwise NULL. */
+/* The keys to keep, if the bias only chooses between 0 and -inf. Otherwise the bias. */
 static pm_node *bias_as_mask(pm_node *bias) {
   const pm_node *select = pm_node_viewed(bias);
-  if (!pm_node_is_map(select, PM_OP_SELECT) || select->origin->excluded) return NULL;
+  if (!pm_node_is_map(select, PM_OP_SELECT) || select->origin->excluded) return bias;
   pm_node *const *inputs = select->inputs;
   if (pm_node_is_fill_of(inputs[1], 0) && pm_node_is_fill_of(inputs[2], -INFINITY)) {
     return pm_node_with_viewed(bias, inputs[0]);
@@ -37,15 +37,24 @@ static pm_node *bias_as_mask(pm_node *bias) {
   if (pm_node_is_fill_of(inputs[1], -INFINITY) && pm_node_is_fill_of(inputs[2], 0)) {
     return pm_node_with_viewed(bias, pm_simplify_map(pm_build_unary(PM_OP_NOT, inputs[0])));
   }
-  return NULL;
+  return bias;
+}
+
+static bool is_causal(pm_node *mask) {
+  pm_tuple coords = pm_shape_coords(&mask->shape);
+  return mask->dtype == PM_BOOL &&
+         pm_condition_as_index(mask) == pm_index_sub(coords.at[coords.rank - 2], coords.at[coords.rank - 1]);
 }
 
 static pm_node *simplify_attention(pm_node *attention) {
   if (attention->input_count < 4) return attention;
   pm_node *const *inputs = attention->inputs;
+  pm_attention_attributes attributes = attention->as.attention;
   pm_node *mask = bias_as_mask(inputs[3]);
-  if (!mask && !hides_nothing(inputs[3])) return attention;
-  return pm_build_attention(inputs[0], inputs[1], inputs[2], mask, &attention->as.attention);
+  bool causal = is_causal(mask);
+  attributes.causal |= causal;
+  if (causal || hides_nothing(mask)) mask = NULL;
+  return mask == inputs[3] ? attention : pm_build_attention(inputs[0], inputs[1], inputs[2], mask, &attributes);
 }
 
 static pm_node *simplify(void *user, pm_node *node, const pm_node *original) {

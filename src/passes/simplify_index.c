@@ -60,6 +60,23 @@ pm_node *pm_simplify_index_map(pm_node *map) {
   return result && is_modest(result) ? pm_build_index(map->region, map->shape, result) : map;
 }
 
+const pm_index *pm_condition_as_index(pm_node *condition) {
+  pm_tuple coords = pm_node_viewed_coords(condition);
+  const pm_node *test = pm_node_viewed(condition);
+  bool negated = pm_node_is_map(test, PM_OP_NOT) && !test->origin->excluded;
+  if (negated) {
+    pm_tuple inner = pm_node_viewed_coords(test->inputs[0]);
+    coords = pm_tuple_substitute(&inner, &coords);
+    test = pm_node_viewed(test->inputs[0]);
+  }
+  bool strict = pm_node_is_map(test, PM_OP_LT);
+  if (!(strict || pm_node_is_map(test, PM_OP_LE)) || test->origin->excluded) return NULL;
+  const pm_index *a = as_index(test->inputs[0]), *b = as_index(test->inputs[1]);
+  if (!a || !b) return NULL;
+  const pm_index *margin = pm_index_substitute(pm_index_offset(pm_index_sub(b, a), strict ? -1 : 0), &coords);
+  return negated ? pm_index_offset(pm_index_scale(margin, -1), -1) : margin;
+}
+
 pm_node *pm_simplify_bound(pm_node *bound) {
   const pm_index *index = as_index(bound->inputs[0]), *extent = bound->as.bound.extent;
   if (!index) return bound;

@@ -66,14 +66,25 @@ static pm_node *simplify_select(pm_node *map) {
   return if_true == if_false ? if_true : map;
 }
 
+static bool chooses_between_fills(const pm_node *node) {
+  return pm_node_is_map(node, PM_OP_SELECT) && node->inputs[1]->primitive == PM_FILL &&
+         node->inputs[2]->primitive == PM_FILL;
+}
+
 static pm_node *simplify_unary(pm_node *map) {
-  const pm_node *inner = map->inputs[0];
+  const pm_node *inner = pm_node_viewed(map->inputs[0]);
   pm_scalar_op op = map->as.op;
+  if (inner->origin->excluded) return map;
+  if (op == PM_OP_CAST && chooses_between_fills(inner)) {
+    pm_node *if_true = pm_simplify_map(pm_build_cast(inner->inputs[1], map->dtype));
+    pm_node *if_false = pm_simplify_map(pm_build_cast(inner->inputs[2], map->dtype));
+    return pm_node_with_viewed(map->inputs[0], pm_build_select(inner->inputs[0], if_true, if_false));
+  }
   if (!pm_node_is_map(inner, op)) return map;
   /* Any dtype holds a bool. */
   bool undoes = op == PM_OP_NOT || op == PM_OP_NEG ||
                 (op == PM_OP_CAST && map->dtype == PM_BOOL && inner->inputs[0]->dtype == PM_BOOL);
-  return undoes ? inner->inputs[0] : map;
+  return undoes ? pm_node_with_viewed(map->inputs[0], inner->inputs[0]) : map;
 }
 
 static pm_node *apply_identities(pm_node *map) {

@@ -265,7 +265,7 @@ static void batch_norm_stays_where_folding_would_be_wrong(void **state) {
 /* ---- Attention ---- */
 
 typedef struct attention_form {
-  enum { NO_MASK, ADDED_CHOICE, ADDED_BIAS, FILLED, FILLED_AND_BIAS, ALL_KEPT } mask;
+  enum { NO_MASK, ADDED_CHOICE, ADDED_BIAS, FILLED, FILLED_AND_BIAS, CAUSAL, ALL_KEPT } mask;
   bool decomposed;
   enum { SOUND, SCORES_USED, WEIGHTS_USED, SOFTMAX_EXCLUDED, WRONG_AXIS, WEIGHTS_TRANSPOSED } flaw;
 } attention_form;
@@ -298,8 +298,9 @@ static pm_node *apply_mask(sketch *s, pm_node *scores, const attention_form *for
   pm_node *key = pm_build_broadcast(arange(s, matrix.at[1]), matrix);
   pm_node *keep = pm_build_binary(PM_OP_LT, key, pm_build_transpose(key, 0, 1));
   if (form->mask == ALL_KEPT) keep = pm_build_binary(PM_OP_LE, pm_build_fill_like(key, 0), key);
+  if (form->mask == CAUSAL) keep = pm_build_unary(PM_OP_NOT, pm_build_transpose(keep, 0, 1));
   pm_node *bias = test_input(s->method, PM_FLOAT32, matrix);
-  if (form->mask == ADDED_CHOICE || form->mask == ALL_KEPT) {
+  if (form->mask == ADDED_CHOICE || form->mask >= CAUSAL) {
     bias = pm_build_select(keep, pm_build_fill_like(bias, 0), pm_build_fill_like(bias, -INFINITY));
   }
   if (form->mask != NO_MASK && form->mask != FILLED) scores = with_broadcast(PM_OP_ADD, scores, bias);
@@ -342,9 +343,22 @@ static void attention_is_recognised_in_each_form(void **state) {
       assert_true(attention->inputs[k]->as.view.invertible);
       assert_int_equal(attention->inputs[k]->inputs[0]->primitive, PM_PARAMETER);
     }
-    assert_int_equal(attention->input_count, form.mask == NO_MASK || form.mask == ALL_KEPT ? 3 : 4);
+    assert_int_equal(attention->as.attention.causal, form.mask == CAUSAL);
+    assert_int_equal(attention->input_count, form.mask == NO_MASK || form.mask >= CAUSAL ? 3 : 4);
     if (form.mask == ADDED_CHOICE || form.mask == FILLED) assert_int_equal(attention->inputs[3]->dtype, PM_BOOL);
   }
+}
+
+static void attention_between_casts_takes_their_dtype(void **state) {
+  sketch *s = *state;
+  pm_node *wide[3];
+  for (int i = 0; i < 3; i++)
+    wide[i] = pm_build_cast(test_input(s->method, PM_FLOAT16, SHAPE(s, 2, 3, 4, 4)), PM_FLOAT32);
+  pm_node *scores = multiply(wide[0], wide[1], true);
+  test_output(s->method, pm_build_cast(multiply(guard(softmax(scores, 3), scores), wide[2], true), PM_FLOAT16));
+  optimise(s, NULL);
+  assert_int_equal(output(s, 0)->primitive, PM_ATTENTION);
+  assert_int_equal(count(s, PM_MAP), 0);
 }
 
 static void what_only_resembles_attention_stays(void **state) {
@@ -383,6 +397,7 @@ int main(void) {
       SKETCH_TEST(batch_norm_folds_into_a_product_through_views),
       SKETCH_TEST(batch_norm_stays_where_folding_would_be_wrong),
       SKETCH_TEST(attention_is_recognised_in_each_form),
+      SKETCH_TEST(attention_between_casts_takes_their_dtype),
       SKETCH_TEST(what_only_resembles_attention_stays),
       SKETCH_TEST(any_one_pass_can_be_left_out),
   };
