@@ -141,6 +141,12 @@ int pm_arg_axis(const pm_call *call, const char *name, int rank) {
   return pm_aten_wrap_axis(pm_arg_int(call, name), rank);
 }
 
+int pm_arg_self_axis(const pm_call *call, const char *name) {
+  const pm_node *x = pm_arg_self_tensor(call)->node;
+  pm_aten_require_rank(x, 1, PM_MAX_AXES);
+  return pm_arg_axis(call, name, x->shape.rank);
+}
+
 uint32_t pm_arg_axes(const pm_call *call, const char *name, int rank) {
   pm_tuple dims = pm_arg_sizes(call, name);
   uint32_t axes = 0;
@@ -154,8 +160,12 @@ pm_dtype pm_arg_dtype(const pm_call *call, const char *name, pm_dtype if_none) {
   return pm_arg_given(call, name) ? expect(pm_arg(call, name), PM_ATEN_DTYPE, name).dtype : if_none;
 }
 
+const char *pm_arg_string(const pm_call *call, const char *name) {
+  return expect(pm_arg(call, name), PM_ATEN_STRING, name).string;
+}
+
 int pm_arg_choice(const pm_call *call, const char *name, const char *choices) {
-  const char *string = expect(pm_arg(call, name), PM_ATEN_STRING, name).string;
+  const char *string = pm_arg_string(call, name);
   pm_string_list list = pm_split_commas(call->aten->arena, choices);
   for (int i = 0; i < list.count; i++) {
     if (strcmp(list.items[i], string) == 0) return i;

@@ -22,9 +22,9 @@ typedef struct pm_aten_op {
 #define PM_TENSOR_OPTIONS "dtype=None, layout=None, device=None, pin_memory=None"
 
 /* Each family ends with an empty row. */
-extern const pm_aten_op pm_activation_ops[], pm_arithmetic_ops[], pm_create_ops[], pm_index_ops[], pm_math_ops[],
-    pm_norm_ops[], pm_product_ops[], pm_rearrange_ops[], pm_reduce_ops[], pm_resize_ops[], pm_scalar_ops[],
-    pm_python_ops[], pm_view_ops[], pm_window_ops[];
+extern const pm_aten_op pm_activation_ops[], pm_arithmetic_ops[], pm_create_ops[], pm_einsum_ops[], pm_index_ops[],
+    pm_math_ops[], pm_norm_ops[], pm_product_ops[], pm_rearrange_ops[], pm_reduce_ops[], pm_resize_ops[],
+    pm_scalar_ops[], pm_python_ops[], pm_slice_ops[], pm_view_ops[], pm_window_ops[];
 
 #define PM_MAX_ARGUMENTS 12
 
@@ -75,9 +75,12 @@ bool pm_arg_flag(const pm_call *call, const char *name);
 /* Exactly `count` integers of at least `lowest`. A single one is repeated. */
 void pm_arg_ints(const pm_call *call, const char *name, int count, int64_t lowest, int64_t *out_values);
 int pm_arg_axis(const pm_call *call, const char *name, int rank);
+/* An axis of the first argument, for ops that take no 0-d tensor. */
+int pm_arg_self_axis(const pm_call *call, const char *name);
 /* A bit for each listed axis that a tensor of this rank has. */
 uint32_t pm_arg_axes(const pm_call *call, const char *name, int rank);
 pm_dtype pm_arg_dtype(const pm_call *call, const char *name, pm_dtype if_none);
+const char *pm_arg_string(const pm_call *call, const char *name);
 /* The string's place among `choices`, which are between commas. Any other string is unsupported. */
 int pm_arg_choice(const pm_call *call, const char *name, const char *choices);
 

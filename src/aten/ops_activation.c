@@ -109,8 +109,7 @@ static pm_node *lower_threshold(const pm_call *call) {
 
 static pm_node *lower_glu(const pm_call *call) {
   pm_node *x = wide_self(call);
-  pm_aten_require_rank(x, 1, PM_MAX_AXES);
-  int axis = pm_arg_axis(call, "dim", x->shape.rank);
+  int axis = pm_arg_self_axis(call, "dim");
   const pm_index *half = pm_index_div_by(x->shape.at[axis], 2);
   pm_node *gate = pm_build_unary(PM_OP_SIGMOID, pm_build_slice(x, axis, half, half, 1));
   return narrowed(call, pm_aten_mul(pm_build_slice(x, axis, pm_index_constant(call->pool, 0), half, 1), gate));

@@ -145,7 +145,6 @@ const pm_aten_op pm_create_ops[] = {
     {"eye", "n, " PM_TENSOR_OPTIONS, lower_eye},
     {"eye.m", "n, m, " PM_TENSOR_OPTIONS, lower_eye},
     {"clone", "self, memory_format=None", lower_clone},
-    {"lift_fresh_copy", "self", lower_clone},
     {"_to_copy", "self, " PM_TENSOR_OPTIONS ", non_blocking=False, memory_format=None", lower_clone},
     {"to.dtype", "self, dtype, " TO_OPTIONS, .evaluate = evaluate_to},
     {"to.device", "self, device, dtype, " TO_OPTIONS, .evaluate = evaluate_to},

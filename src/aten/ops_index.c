@@ -86,6 +86,9 @@ static pm_node *gather_along(pm_node *x, int axis, pm_node *index, bool wraps) {
 
 static pm_node *lower_gather(const pm_call *call) {
   pm_node *x = pm_aten_extend_rank(pm_arg_self(call), 1), *index = pm_arg_node(call, "index");
+  if (pm_index_is(pm_shape_elements(call->pool, &index->shape), 0)) {
+    return pm_build_fill(call->region, x->dtype, index->shape, (pm_scalar){0});
+  }
   pm_node *y = gather_along(x, pm_arg_axis(call, "dim", x->shape.rank), pm_aten_extend_rank(index, 1), false);
   return pm_build_reshape(y, index->shape);
 }

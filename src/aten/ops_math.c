@@ -110,7 +110,31 @@ static pm_node *area_tangent(pm_node *x) {
   return pm_aten_scale(pm_aten_sub(above, pm_build_unary(PM_OP_LOG1P, pm_build_unary(PM_OP_NEG, x))), 0.5);
 }
 
-enum { RECIPROCAL, EXP2, LOG2, LOG10, FRAC, TAN, ATAN, ASIN, ACOS, COSH, SINH, ATANH };
+/* Past this, x * x + 1 is x * x even in double, and might overflow. */
+#define LARGE 0x1p28
+
+/* log1p(near), or log(2x) for a large x. */
+static pm_node *area(pm_node *x, pm_node *near) {
+  pm_node *far = pm_aten_with(PM_OP_ADD, pm_build_unary(PM_OP_LOG, x), M_LN2);
+  near = pm_build_unary(PM_OP_LOG1P, near);
+  return pm_build_select(pm_aten_with(PM_OP_LT, x, LARGE), near, far);
+}
+
+static pm_node *area_sine(pm_node *x) {
+  pm_node *magnitude = pm_build_unary(PM_OP_ABS, x), *square = pm_aten_square(x);
+  pm_node *root = pm_build_unary(PM_OP_SQRT, pm_aten_with(PM_OP_ADD, square, 1));
+  pm_node *y = area(magnitude, pm_aten_add(magnitude, pm_aten_div(square, pm_aten_with(PM_OP_ADD, root, 1))));
+  pm_node *negated = pm_build_unary(PM_OP_NEG, y);
+  return pm_build_select(pm_aten_with(PM_OP_LT, x, 0), negated, y);
+}
+
+static pm_node *area_cosine(pm_node *x) {
+  pm_node *above = pm_aten_with(PM_OP_SUB, x, 1), *root = pm_build_unary(PM_OP_SQRT, above);
+  root = pm_aten_mul(root, pm_build_unary(PM_OP_SQRT, pm_aten_with(PM_OP_ADD, x, 1)));
+  return area(x, pm_aten_add(above, root));
+}
+
+enum { ASINH, ACOSH, RECIPROCAL, EXP2, LOG2, LOG10, FRAC, TAN, ATAN, ASIN, ACOS, COSH, SINH, ATANH };
 
 static pm_node *lower_composed(const pm_call *call) {
   static pm_node *(*const functions[])(pm_node *) = {
@@ -126,6 +150,8 @@ static pm_node *lower_composed(const pm_call *call) {
       [COSH] = hyperbolic_cosine,
       [SINH] = hyperbolic_sine,
       [ATANH] = area_tangent,
+      [ASINH] = area_sine,
+      [ACOSH] = area_cosine,
   };
   pm_dtype result = pm_aten_float_dtype(pm_arg_self(call)->dtype);
   return pm_build_cast(functions[call->variant](pm_call_operand(call, 0, pm_aten_math_dtype(result))), result);
@@ -169,5 +195,7 @@ const pm_aten_op pm_math_ops[] = {
     {"cosh", "self", lower_composed, COSH},
     {"sinh", "self", lower_composed, SINH},
     {"atanh arctanh", "self", lower_composed, ATANH},
+    {"asinh arcsinh", "self", lower_composed, ASINH},
+    {"acosh arccosh", "self", lower_composed, ACOSH},
     {0},
 };

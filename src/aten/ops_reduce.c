@@ -105,6 +105,18 @@ static pm_node *lower_vector_norm(const pm_call *call) {
   return finish(call, norm_of(pm_call_operand(call, 0, pm_aten_math_dtype(dtype)), order, axes), axes, dtype);
 }
 
+static pm_node *lower_cosine_similarity(const pm_call *call) {
+  pm_dtype result = pm_call_result_dtype(call, 2);
+  pm_tuple shape = pm_aten_broadcast_shapes(pm_arg_self(call)->shape, pm_arg_node(call, "x2")->shape);
+  uint32_t axes = pm_arg_axes(call, "dim", shape.rank);
+  pm_node *units[2];
+  for (int i = 0; i < 2; i++) {
+    pm_node *x = pm_aten_expand(pm_call_operand(call, i, pm_aten_math_dtype(result)), shape);
+    units[i] = pm_aten_div(x, pm_aten_with(PM_OP_MAX, norm_of(x, 2, axes), pm_arg_float(call, "eps")));
+  }
+  return finish(call, pm_aten_reduce(PM_OP_ADD, pm_aten_mul(units[0], units[1]), axes), axes, result);
+}
+
 #define ALONG "self, dim=None, keepdim=False"
 #define CORRECTED "self, dim=None, correction=None, keepdim=False"
 #define UNBIASED "self, dim, unbiased=True, keepdim=False"
@@ -130,12 +142,15 @@ const pm_aten_op pm_reduce_ops[] = {
     {"std", "self, unbiased=True", NULL, DEVIATION, evaluate_spread},
     {"std.dim", UNBIASED, NULL, DEVIATION, evaluate_spread},
     {"std.correction", CORRECTED, NULL, DEVIATION, evaluate_spread},
+    {"var_mean", "self, unbiased=True", NULL, VARIANCE, evaluate_spread_and_mean},
     {"var_mean.dim", UNBIASED, NULL, VARIANCE, evaluate_spread_and_mean},
     {"var_mean.correction", CORRECTED, NULL, VARIANCE, evaluate_spread_and_mean},
+    {"std_mean", "self, unbiased=True", NULL, DEVIATION, evaluate_spread_and_mean},
     {"std_mean.dim", UNBIASED, NULL, DEVIATION, evaluate_spread_and_mean},
     {"std_mean.correction", CORRECTED, NULL, DEVIATION, evaluate_spread_and_mean},
     {"logsumexp", ALONG, lower_logsumexp},
     {"linalg_vector_norm", "self, ord=2, dim=None, keepdim=False, dtype=None", lower_vector_norm},
     {"norm.ScalarOpt_dim", "self, p, dim, keepdim=False", lower_vector_norm},
+    {"cosine_similarity", "x1, x2, dim=1, eps=1/100000000", lower_cosine_similarity},
     {0},
 };

@@ -8,8 +8,7 @@
 static pm_aten_value evaluate_size(const pm_call *call) {
   const pm_node *x = pm_arg_self_tensor(call)->node;
   if (!pm_arg_given(call, "dim")) return pm_aten_of_size(pm_shape_elements(call->pool, &x->shape));
-  pm_aten_require_rank(x, 1, PM_MAX_AXES);
-  return pm_aten_of_size(x->shape.at[pm_arg_axis(call, "dim", x->shape.rank)]);
+  return pm_aten_of_size(x->shape.at[pm_arg_self_axis(call, "dim")]);
 }
 
 static pm_aten_value at_run_time(pm_node *node) {

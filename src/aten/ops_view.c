@@ -1,7 +1,5 @@
-/* Ops whose results share their input's storage, and the *_scatter ops, which write through such views. */
+/* Views of a whole tensor: reshapes, permutations, and those that repeat elements. */
 #include "aten/lowering.h"
-
-static const pm_tuple *shape_of(const pm_aten_tensor *tensor) { return &tensor->node->shape; }
 
 static pm_aten_value evaluate_alias(const pm_call *call) { return pm_aten_of_tensor(pm_arg_self_tensor(call)); }
 
@@ -15,8 +13,9 @@ static pm_aten_value reshaped(pm_aten_tensor *x, pm_tuple shape) {
 static bool can_view_as(const pm_aten_tensor *x, const pm_tuple *shape) {
   if (!x->layout.known) return true;
   uint64_t passed = 1, grouped = 1, next_stride = 0;
-  for (int axis = shape_of(x)->rank - 1, new_axis = shape->rank - 1; axis >= 0; axis--) {
-    uint64_t extent = (uint64_t)pm_index_example(shape_of(x)->at[axis]), stride = (uint64_t)x->layout.strides[axis];
+  for (int axis = pm_aten_shape(x)->rank - 1, new_axis = shape->rank - 1; axis >= 0; axis--) {
+    uint64_t extent = (uint64_t)pm_index_example(pm_aten_shape(x)->at[axis]),
+             stride = (uint64_t)x->layout.strides[axis];
     if (extent == 0) return true;
     if (extent == 1) continue;
     while (grouped < passed && new_axis >= 0) grouped *= (uint64_t)pm_index_example(shape->at[new_axis--]);
@@ -46,77 +45,50 @@ static pm_tuple infer_extent(const pm_call *call, pm_tuple shape, const pm_index
 }
 
 static pm_aten_value evaluate_reshape(const pm_call *call) {
-  const pm_index *elements = pm_shape_elements(call->pool, shape_of(pm_arg_self_tensor(call)));
+  const pm_index *elements = pm_shape_elements(call->pool, pm_aten_shape(pm_arg_self_tensor(call)));
   pm_tuple shape = pm_arg_sizes(call, pm_arg_given(call, "size") ? "size" : "shape");
   return reshaped_or_copied(call, infer_extent(call, shape, elements));
 }
 
 static pm_aten_value evaluate_reshape_as(const pm_call *call) {
-  return reshaped_or_copied(call, *shape_of(pm_arg_tensor(call, "other")));
+  return reshaped_or_copied(call, *pm_aten_shape(pm_arg_tensor(call, "other")));
 }
 
 static pm_aten_value evaluate_flatten(const pm_call *call) {
-  const pm_tuple *shape = shape_of(pm_arg_self_tensor(call));
+  const pm_tuple *shape = pm_aten_shape(pm_arg_self_tensor(call));
   int first = pm_arg_axis(call, "start_dim", shape->rank), last = pm_arg_axis(call, "end_dim", shape->rank);
   if (first > last) pm_raise(PM_ERROR_FORMAT, "start_dim comes after end_dim");
   return reshaped_or_copied(call, pm_shape_merge(call->pool, shape, first, shape->rank ? last + 1 : 0));
 }
 
-/* The argument "dim", for ops that take no 0-d tensor. */
-static int axis_of(const pm_call *call, const char *name) {
-  const pm_node *x = pm_arg_self_tensor(call)->node;
-  pm_aten_require_rank(x, 1, PM_MAX_AXES);
-  return pm_arg_axis(call, name, x->shape.rank);
-}
-
 static pm_aten_value evaluate_unflatten(const pm_call *call) {
   pm_aten_tensor *x = pm_arg_self_tensor(call);
-  int axis = axis_of(call, "dim");
-  pm_tuple parts = infer_extent(call, pm_arg_sizes(call, "sizes"), shape_of(x)->at[axis]);
-  pm_tuple head = pm_tuple_join(pm_tuple_range(shape_of(x), 0, axis), parts);
-  return reshaped(x, pm_tuple_join(head, pm_tuple_range(shape_of(x), axis + 1, shape_of(x)->rank)));
+  int axis = pm_arg_self_axis(call, "dim");
+  pm_tuple parts = infer_extent(call, pm_arg_sizes(call, "sizes"), pm_aten_shape(x)->at[axis]);
+  pm_tuple head = pm_tuple_join(pm_tuple_range(pm_aten_shape(x), 0, axis), parts);
+  return reshaped(x, pm_tuple_join(head, pm_tuple_range(pm_aten_shape(x), axis + 1, pm_aten_shape(x)->rank)));
 }
 
 static pm_aten_value evaluate_unsqueeze(const pm_call *call) {
   pm_aten_tensor *x = pm_arg_self_tensor(call);
-  int axis = pm_arg_axis(call, "dim", shape_of(x)->rank + 1);
-  return reshaped(x, pm_tuple_insert(shape_of(x), axis, pm_index_constant(call->pool, 1)));
+  int axis = pm_arg_axis(call, "dim", pm_aten_shape(x)->rank + 1);
+  return reshaped(x, pm_tuple_insert(pm_aten_shape(x), axis, pm_index_constant(call->pool, 1)));
 }
 
 static pm_aten_value evaluate_squeeze(const pm_call *call) {
   pm_aten_tensor *x = pm_arg_self_tensor(call);
-  uint32_t axes = pm_arg_given(call, "dim") ? pm_arg_axes(call, "dim", shape_of(x)->rank) : ~0U;
-  for (int axis = 0; axis < shape_of(x)->rank; axis++) {
-    if (pm_index_example(shape_of(x)->at[axis]) != 1) axes &= ~(1U << axis);
+  uint32_t axes = pm_arg_given(call, "dim") ? pm_arg_axes(call, "dim", pm_aten_shape(x)->rank) : ~0U;
+  for (int axis = 0; axis < pm_aten_shape(x)->rank; axis++) {
+    if (pm_index_example(pm_aten_shape(x)->at[axis]) != 1) axes &= ~(1U << axis);
   }
-  return reshaped(x, pm_tuple_without(shape_of(x), axes));
+  return reshaped(x, pm_tuple_without(pm_aten_shape(x), axes));
 }
 
 /* ---- Permutations ---- */
 
-/* Axis from[i] goes to place to[i], and the other axes keep their order. */
-static pm_aten_tensor *moved(pm_aten_tensor *x, const int *from, const int *to, int count) {
-  int rank = shape_of(x)->rank;
-  if (rank == 0) return x;
-  pm_aten_view view = {.kind = PM_VIEW_PERMUTE};
-  uint32_t taken = 0, filled = 0;
-  for (int i = 0; i < count; i++) {
-    if ((taken >> from[i] & 1) || (filled >> to[i] & 1)) pm_raise(PM_ERROR_FORMAT, "a dimension is repeated");
-    view.order[to[i]] = from[i];
-    taken |= 1U << from[i];
-    filled |= 1U << to[i];
-  }
-  for (int place = 0, axis = 0; place < rank; place++) {
-    if (filled >> place & 1) continue;
-    while (taken >> axis & 1) axis++;
-    view.order[place] = axis++;
-  }
-  return pm_aten_tensor_view(x, &view);
-}
-
 static int read_axis_list(const pm_call *call, const char *name, int *out_axes) {
   pm_tuple dims = pm_arg_sizes(call, name);
-  int rank = shape_of(pm_arg_self_tensor(call))->rank;
+  int rank = pm_aten_shape(pm_arg_self_tensor(call))->rank;
   for (int i = 0; i < dims.rank; i++) {
     out_axes[i] = pm_aten_wrap_axis(pm_value_int(pm_aten_of_size(dims.at[i]), name), rank);
   }
@@ -127,18 +99,18 @@ static pm_aten_value evaluate_permute(const pm_call *call) {
   int from[PM_MAX_AXES], to[PM_MAX_AXES], count = read_axis_list(call, "dims", from);
   pm_aten_require_rank(pm_arg_self_tensor(call)->node, count, count);
   for (int i = 0; i < count; i++) to[i] = i;
-  return pm_aten_of_tensor(moved(pm_arg_self_tensor(call), from, to, count));
+  return pm_aten_of_tensor(pm_aten_move_axes(pm_arg_self_tensor(call), from, to, count));
 }
 
 static pm_aten_value evaluate_movedim(const pm_call *call) {
   int from[PM_MAX_AXES], to[PM_MAX_AXES], count = read_axis_list(call, "source", from);
   if (read_axis_list(call, "destination", to) != count) pm_raise(PM_ERROR_FORMAT, "the lists differ in length");
-  return pm_aten_of_tensor(moved(pm_arg_self_tensor(call), from, to, count));
+  return pm_aten_of_tensor(pm_aten_move_axes(pm_arg_self_tensor(call), from, to, count));
 }
 
 static pm_aten_value swapped(pm_aten_tensor *x, int64_t dim, int64_t other_dim) {
-  int a = pm_aten_wrap_axis(dim, shape_of(x)->rank), b = pm_aten_wrap_axis(other_dim, shape_of(x)->rank);
-  return pm_aten_of_tensor(a == b ? x : moved(x, (int[]){a, b}, (int[]){b, a}, 2));
+  int a = pm_aten_wrap_axis(dim, pm_aten_shape(x)->rank), b = pm_aten_wrap_axis(other_dim, pm_aten_shape(x)->rank);
+  return pm_aten_of_tensor(a == b ? x : pm_aten_move_axes(x, (int[]){a, b}, (int[]){b, a}, 2));
 }
 
 static pm_aten_value evaluate_transpose(const pm_call *call) {
@@ -148,165 +120,14 @@ static pm_aten_value evaluate_transpose(const pm_call *call) {
 
 static pm_aten_value evaluate_matrix_transpose(const pm_call *call) {
   pm_aten_tensor *x = pm_arg_self_tensor(call);
-  return swapped(x, shape_of(x)->rank > 1 ? -2 : -1, -1);
+  return swapped(x, pm_aten_shape(x)->rank > 1 ? -2 : -1, -1);
 }
 
 static pm_aten_value evaluate_reverse_axes(const pm_call *call) {
   pm_aten_tensor *x = pm_arg_self_tensor(call);
   pm_aten_view view = {.kind = PM_VIEW_PERMUTE};
-  for (int axis = 0; axis < shape_of(x)->rank; axis++) view.order[axis] = shape_of(x)->rank - 1 - axis;
+  for (int axis = 0; axis < pm_aten_shape(x)->rank; axis++) view.order[axis] = pm_aten_shape(x)->rank - 1 - axis;
   return pm_aten_of_tensor(pm_aten_tensor_view(x, &view));
-}
-
-/* ---- Slices ---- */
-
-static pm_aten_tensor *sliced(pm_aten_tensor *x, int axis, const pm_index *start, const pm_index *count, int64_t step) {
-  return pm_aten_tensor_view(x, &(pm_aten_view){.kind = PM_VIEW_SLICE, .slice = {axis, start, count, step}});
-}
-
-/* Counts a negative position from the end. Its sign must stay as it was in the example. */
-static const pm_index *wrap_position(const pm_call *call, const pm_index *position, const pm_index *extent) {
-  const pm_index *zero = pm_index_constant(call->pool, 0);
-  if (pm_index_example(position) >= 0) {
-    pm_aten_require_le(call->region, zero, position);
-    return position;
-  }
-  pm_aten_require_le(call->region, pm_index_offset(position, 1), zero);
-  return pm_index_add(position, extent);
-}
-
-/* No tensor is this long, and sums of such bounds can't overflow. */
-#define OPEN_END (INT64_C(1) << 60)
-
-static const pm_index *slice_bound(const pm_call *call, const char *name, const pm_index *extent,
-                                   const pm_index *if_none) {
-  if (!pm_arg_given(call, name)) return if_none;
-  const pm_index *bound = pm_arg_size(call, name);
-  if (bound->min >= OPEN_END) return extent;
-  if (bound->max <= -OPEN_END) return pm_index_constant(call->pool, 0);
-  /* A dynamic bound may change its sign from call to call. */
-  const pm_index *negative = pm_index_less(bound, pm_index_constant(call->pool, 0));
-  return pm_index_min(pm_index_clamp_below(pm_index_add(bound, pm_index_mul(negative, extent)), 0), extent);
-}
-
-static pm_aten_tensor *slice_of(const pm_call *call, pm_aten_tensor *x) {
-  int axis = axis_of(call, "dim");
-  int64_t step = pm_arg_int(call, "step");
-  if (step <= 0) pm_raise(PM_ERROR_FORMAT, "the step must be positive");
-  const pm_index *extent = shape_of(x)->at[axis];
-  const pm_index *start = slice_bound(call, "start", extent, pm_index_constant(call->pool, 0));
-  const pm_index *length = pm_index_clamp_below(pm_index_sub(slice_bound(call, "end", extent, extent), start), 0);
-  if (step > length->max) return sliced(x, axis, start, pm_index_min(length, pm_index_constant(call->pool, 1)), 1);
-  return sliced(x, axis, start, pm_index_ceil_div_by(length, step), step);
-}
-
-static pm_aten_tensor *narrowed(const pm_call *call, pm_aten_tensor *x, int axis, const pm_index *start,
-                                const pm_index *count) {
-  const pm_index *extent = shape_of(x)->at[axis], *zero = pm_index_constant(call->pool, 0);
-  start = wrap_position(call, start, extent);
-  pm_aten_require_le(call->region, zero, start);
-  pm_aten_require_le(call->region, zero, count);
-  pm_aten_require_le(call->region, pm_index_add(start, count), extent);
-  return sliced(x, axis, start, count, 1);
-}
-
-static pm_aten_tensor *selected(const pm_call *call, pm_aten_tensor *x, int axis, const pm_index *position) {
-  pm_aten_tensor *one = narrowed(call, x, axis, position, pm_index_constant(call->pool, 1));
-  return reshaped(one, pm_tuple_without(shape_of(one), 1U << axis)).tensor;
-}
-
-static pm_aten_tensor *select_of(const pm_call *call, pm_aten_tensor *x) {
-  return selected(call, x, axis_of(call, "dim"), pm_arg_size(call, "index"));
-}
-
-static pm_aten_tensor *diagonal_of(const pm_call *call, pm_aten_tensor *x) {
-  int rank = shape_of(x)->rank, from[] = {axis_of(call, "dim1"), axis_of(call, "dim2")};
-  pm_aten_require_rank(x->node, 2, PM_MAX_AXES);
-  pm_aten_view view = {.kind = PM_VIEW_DIAGONAL};
-  pm_arg_ints(call, "offset", 1, INT32_MIN, &view.offset);
-  return pm_aten_tensor_view(moved(x, from, (int[]){rank - 2, rank - 1}, 2), &view);
-}
-
-enum { SLICE, SELECT, DIAGONAL };
-static pm_aten_tensor *(*const part_of[])(const pm_call *, pm_aten_tensor *) = {slice_of, select_of, diagonal_of};
-
-static pm_aten_value evaluate_part(const pm_call *call) {
-  return pm_aten_of_tensor(part_of[call->variant](call, pm_arg_self_tensor(call)));
-}
-
-static pm_node *lower_part_scatter(const pm_call *call) {
-  pm_aten_tensor *copy = pm_aten_tensor_create(call->aten->arena, pm_arg_self(call));
-  pm_aten_tensor *part = part_of[call->variant](call, copy);
-  pm_aten_write(part, pm_arg_node(call, "src"));
-  return pm_aten_read(copy);
-}
-
-static pm_aten_value evaluate_narrow(const pm_call *call) {
-  return pm_aten_of_tensor(narrowed(call, pm_arg_self_tensor(call), axis_of(call, "dim"), pm_arg_size(call, "start"),
-                                    pm_arg_size(call, "length")));
-}
-
-/* ---- Splits ---- */
-
-#define MAX_PARTS 65536
-
-/* A graph has a fixed number of parts, so a dynamic count keeps its example's value. */
-static int fix_part_count(const pm_call *call, const pm_index *count) {
-  int64_t example = pm_index_example(count);
-  if (example > MAX_PARTS) pm_raise(PM_ERROR_UNSUPPORTED, "more than %d parts are not supported", MAX_PARTS);
-  pm_aten_require_equal(call->region, count, pm_index_constant(call->pool, example));
-  return (int)example;
-}
-
-static pm_aten_value split_evenly(const pm_call *call, int axis, const pm_index *size, int count) {
-  pm_aten_tensor *x = pm_arg_self_tensor(call);
-  pm_aten_value *parts = PM_NEW_ARRAY(call->aten->arena, pm_aten_value, count);
-  for (int i = 0; i < count; i++) {
-    const pm_index *start = pm_index_scale(size, i);
-    const pm_index *length = i + 1 < count ? size : pm_index_sub(shape_of(x)->at[axis], start);
-    parts[i] = pm_aten_of_tensor(sliced(x, axis, start, length, 1));
-  }
-  return pm_aten_of_list(parts, count);
-}
-
-/* split and chunk. */
-static pm_aten_value evaluate_split(const pm_call *call) {
-  int axis = axis_of(call, "dim");
-  const pm_index *extent = shape_of(pm_arg_self_tensor(call))->at[axis];
-  int64_t chunks = 1;
-  if (pm_arg_given(call, "chunks")) pm_arg_ints(call, "chunks", 1, 1, &chunks);
-  if (pm_index_is(extent, 0)) {
-    return split_evenly(call, axis, extent, fix_part_count(call, pm_index_constant(call->pool, chunks)));
-  }
-  const pm_index *size =
-      pm_arg_given(call, "chunks") ? pm_index_ceil_div_by(extent, chunks) : pm_arg_size(call, "split_size");
-  pm_aten_require_le(call->region, pm_index_constant(call->pool, 1), size);
-  return split_evenly(call, axis, size,
-                      fix_part_count(call, pm_index_offset(pm_index_div(pm_index_offset(extent, -1), size), 1)));
-}
-
-static pm_aten_value evaluate_split_with_sizes(const pm_call *call) {
-  pm_aten_tensor *x = pm_arg_self_tensor(call);
-  int axis = axis_of(call, "dim");
-  pm_aten_value sizes = pm_arg_list(call, pm_arg_given(call, "split_size") ? "split_size" : "split_sizes");
-  pm_aten_value *parts = PM_NEW_ARRAY(call->aten->arena, pm_aten_value, sizes.count);
-  const pm_index *start = pm_index_constant(call->pool, 0);
-  for (int i = 0; i < sizes.count; i++) {
-    const pm_index *size = pm_value_size(sizes.items[i], "split_sizes");
-    parts[i] = pm_aten_of_tensor(narrowed(call, x, axis, start, size));
-    start = pm_index_add(start, size);
-  }
-  pm_aten_require_equal(call->region, start, shape_of(x)->at[axis]);
-  return pm_aten_of_list(parts, sizes.count);
-}
-
-static pm_aten_value evaluate_unbind(const pm_call *call) {
-  pm_aten_tensor *x = pm_arg_self_tensor(call);
-  int axis = axis_of(call, "dim"), count = fix_part_count(call, shape_of(x)->at[axis]);
-  pm_aten_value *parts = PM_NEW_ARRAY(call->aten->arena, pm_aten_value, count);
-  for (int i = 0; i < count; i++)
-    parts[i] = pm_aten_of_tensor(selected(call, x, axis, pm_index_constant(call->pool, i)));
-  return pm_aten_of_list(parts, count);
 }
 
 /* ---- Views that may hold an element twice ---- */
@@ -317,16 +138,17 @@ static pm_aten_value mapped(pm_aten_tensor *x, pm_tuple shape, pm_tuple coords) 
 
 static pm_aten_value expanded(const pm_call *call, pm_aten_tensor *x, pm_tuple shape) {
   pm_aten_require_rank(x->node, 0, shape.rank);
-  int added = shape.rank - shape_of(x)->rank;
+  int added = shape.rank - pm_aten_shape(x)->rank;
   for (int axis = added; axis < shape.rank; axis++) {
-    if (pm_index_is(shape.at[axis], -1)) shape.at[axis] = shape_of(x)->at[axis - added];
+    if (pm_index_is(shape.at[axis], -1)) shape.at[axis] = pm_aten_shape(x)->at[axis - added];
   }
   pm_aten_expand(x->node, shape); /* for its checks and guards */
-  if (pm_shape_elements(call->pool, &shape) == pm_shape_elements(call->pool, shape_of(x))) return reshaped(x, shape);
+  if (pm_shape_elements(call->pool, &shape) == pm_shape_elements(call->pool, pm_aten_shape(x)))
+    return reshaped(x, shape);
   pm_tuple coords = pm_shape_coords(&shape);
   coords = pm_tuple_range(&coords, added, shape.rank);
   for (int axis = 0; axis < coords.rank; axis++) {
-    const pm_index *own = shape_of(x)->at[axis];
+    const pm_index *own = pm_aten_shape(x)->at[axis];
     if (pm_index_is(own, 1) || pm_index_example(own) != pm_index_example(shape.at[added + axis])) {
       coords.at[axis] = pm_index_constant(call->pool, 0);
     }
@@ -335,7 +157,8 @@ static pm_aten_value expanded(const pm_call *call, pm_aten_tensor *x, pm_tuple s
 }
 
 static pm_aten_value evaluate_expand(const pm_call *call) {
-  pm_tuple shape = pm_arg_given(call, "other") ? *shape_of(pm_arg_tensor(call, "other")) : pm_arg_sizes(call, "size");
+  pm_tuple shape =
+      pm_arg_given(call, "other") ? *pm_aten_shape(pm_arg_tensor(call, "other")) : pm_arg_sizes(call, "size");
   return expanded(call, pm_arg_self_tensor(call), shape);
 }
 
@@ -363,18 +186,22 @@ static pm_aten_value evaluate_meshgrid(const pm_call *call) {
   for (int i = 0; i < list.count; i++) {
     int axis = swaps && i < 2 ? 1 - i : i;
     pm_aten_tensor *line = list.items[i].tensor;
-    results[i] = mapped(line, shape, (pm_tuple){shape_of(line)->rank, {pm_index_coord(axis, shape.at[axis])}});
+    results[i] = mapped(line, shape, (pm_tuple){pm_aten_shape(line)->rank, {pm_index_coord(axis, shape.at[axis])}});
   }
   return pm_aten_of_list(results, list.count);
 }
 
 static pm_aten_value evaluate_unfold(const pm_call *call) {
   pm_aten_tensor *x = pm_arg_self_tensor(call);
-  int axis = axis_of(call, "dimension"), rank = shape_of(x)->rank;
+  if (pm_aten_shape(x)->rank == 0) {
+    pm_aten_require_le(call->region, pm_arg_size(call, "size"), pm_index_constant(call->pool, 1));
+    return mapped(x, (pm_tuple){1, {pm_arg_size(call, "size")}}, (pm_tuple){0});
+  }
+  int axis = pm_arg_self_axis(call, "dimension"), rank = pm_aten_shape(x)->rank;
   int64_t step;
   pm_arg_ints(call, "step", 1, 1, &step);
   const pm_index *size = pm_arg_size(call, "size");
-  pm_tuple shape = pm_tuple_insert(shape_of(x), rank, size);
+  pm_tuple shape = pm_tuple_insert(pm_aten_shape(x), rank, size);
   pm_aten_require_le(call->region, size, shape.at[axis]);
   shape.at[axis] = pm_index_offset(pm_index_div_by(pm_index_sub(shape.at[axis], size), step), 1);
   pm_tuple coords = pm_shape_coords(&shape);
@@ -387,7 +214,7 @@ static pm_aten_tensor *storage_of(pm_aten_tensor *x) {
   pm_aten_tensor *base = x->base;
   if (!base->layout.known) return base;
   pm_aten_view view = {.kind = PM_VIEW_PERMUTE};
-  if (base->layout.offset != 0 || !pm_aten_dense_order(shape_of(base), base->layout.strides, view.order)) {
+  if (base->layout.offset != 0 || !pm_aten_dense_order(pm_aten_shape(base), base->layout.strides, view.order)) {
     pm_raise(PM_ERROR_UNSUPPORTED, "a storage with gaps is not supported");
   }
   return pm_aten_tensor_view(base, &view);
@@ -400,7 +227,8 @@ static pm_aten_value evaluate_as_strided(const pm_call *call) {
   const pm_index *position = pm_index_constant(call->pool, x->layout.offset), *zero = pm_index_constant(call->pool, 0);
   if (pm_arg_given(call, "storage_offset")) {
     position = pm_arg_size(call, "storage_offset");
-  } else if (x != x->base && (!x->layout.known || (x->layout.offset != 0 && !pm_shape_is_static(shape_of(storage))))) {
+  } else if (x != x->base &&
+             (!x->layout.known || (x->layout.offset != 0 && !pm_shape_is_static(pm_aten_shape(storage))))) {
     pm_raise(PM_ERROR_UNSUPPORTED, "a view with a dynamic storage offset is not supported");
   }
   pm_aten_require_le(call->region, zero, position);
@@ -411,9 +239,9 @@ static pm_aten_value evaluate_as_strided(const pm_call *call) {
     end = pm_index_add(end, pm_index_mul(pm_index_offset(shape.at[axis], -1), strides.at[axis]));
   }
   if (!pm_index_is(pm_shape_elements(call->pool, &shape), 0)) {
-    pm_aten_require_le(call->region, end, pm_shape_elements(call->pool, shape_of(storage)));
+    pm_aten_require_le(call->region, end, pm_shape_elements(call->pool, pm_aten_shape(storage)));
   }
-  return mapped(storage, shape, pm_shape_unflatten(shape_of(storage), position));
+  return mapped(storage, shape, pm_shape_unflatten(pm_aten_shape(storage), position));
 }
 
 const pm_aten_op pm_view_ops[] = {
@@ -421,7 +249,7 @@ const pm_aten_op pm_view_ops[] = {
     {"view _unsafe_view", "self, size", .evaluate = evaluate_reshape},
     {"reshape", "self, shape", .evaluate = evaluate_reshape},
     {"view_as reshape_as", "self, other", .evaluate = evaluate_reshape_as},
-    {"flatten.using_ints", "self, start_dim=0, end_dim=-1", .evaluate = evaluate_flatten},
+    {"flatten.using_ints ravel", "self, start_dim=0, end_dim=-1", .evaluate = evaluate_flatten},
     {"unflatten.int", "self, dim, sizes", .evaluate = evaluate_unflatten},
     {"unsqueeze", "self, dim", .evaluate = evaluate_unsqueeze},
     {"squeeze squeeze.dim squeeze.dims", "self, dim=None", .evaluate = evaluate_squeeze},
@@ -432,18 +260,6 @@ const pm_aten_op pm_view_ops[] = {
     {"swapaxes", "self, axis0, axis1", .evaluate = evaluate_transpose},
     {"t mT", "self", .evaluate = evaluate_matrix_transpose},
     {"numpy_T", "self", .evaluate = evaluate_reverse_axes},
-    {"slice.Tensor", "self, dim=0, start=None, end=None, step=1", NULL, SLICE, evaluate_part},
-    {"select.int", "self, dim, index", NULL, SELECT, evaluate_part},
-    {"diagonal", "self, offset=0, dim1=0, dim2=1", NULL, DIAGONAL, evaluate_part},
-    {"slice_scatter", "self, src, dim=0, start=None, end=None, step=1", lower_part_scatter, SLICE},
-    {"select_scatter", "self, src, dim, index", lower_part_scatter, SELECT},
-    {"diagonal_scatter", "self, src, offset=0, dim1=0, dim2=1", lower_part_scatter, DIAGONAL},
-    {"narrow", "self, dim, start, length", .evaluate = evaluate_narrow},
-    {"split.Tensor", "self, split_size, dim=0", .evaluate = evaluate_split},
-    {"chunk", "self, chunks, dim=0", .evaluate = evaluate_split},
-    {"split_with_sizes", "self, split_sizes, dim=0", .evaluate = evaluate_split_with_sizes},
-    {"split.sizes", "self, split_size, dim=0", .evaluate = evaluate_split_with_sizes},
-    {"unbind.int", "self, dim=0", .evaluate = evaluate_unbind},
     {"expand", "self, size, implicit=False", .evaluate = evaluate_expand},
     {"broadcast_to", "self, size", .evaluate = evaluate_expand},
     {"expand_as", "self, other", .evaluate = evaluate_expand},

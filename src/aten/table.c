@@ -5,31 +5,38 @@
 #include "aten/lowering.h"
 
 static const pm_aten_op *const families[] = {
-    pm_activation_ops, pm_arithmetic_ops, pm_create_ops, pm_index_ops,  pm_math_ops,   pm_norm_ops, pm_product_ops,
-    pm_rearrange_ops,  pm_reduce_ops,     pm_resize_ops, pm_scalar_ops, pm_python_ops, pm_view_ops, pm_window_ops,
+    pm_activation_ops, pm_arithmetic_ops, pm_create_ops,    pm_einsum_ops, pm_index_ops,  pm_math_ops,
+    pm_norm_ops,       pm_product_ops,    pm_rearrange_ops, pm_reduce_ops, pm_resize_ops, pm_scalar_ops,
+    pm_python_ops,     pm_slice_ops,      pm_view_ops,      pm_window_ops,
 };
 
 typedef struct entry {
   const char *name;
   const pm_aten_op *op;
-  bool in_place;
+  enum { AS_LISTED, IN_PLACE, COPYING } form;
 } entry;
 typedef PM_LIST(entry) entry_list;
 
-static void add_entries(pm_arena *arena, entry_list *entries, const pm_aten_op *op, bool is_aten) {
-  for (const char *name = op->names; *name; name += strspn(name, " ")) {
-    int length = (int)strcspn(name, " "), stem = (int)strcspn(name, ". ");
-    if (is_aten) {
-      const char *overload = stem == length ? ".default" : pm_format(arena, "%.*s", length - stem, name + stem);
-      /* add becomes add_, and __and__ becomes __iand__. */
-      const char *in_place = name[1] == '_' ? pm_format(arena, "aten.__i%.*s%s", stem - 2, name + 2, overload)
-                                            : pm_format(arena, "aten.%.*s_%s", stem, name, overload);
-      PM_PUSH(arena, entries, ((entry){pm_format(arena, "aten.%.*s%s", stem, name, overload), op, false}));
-      PM_PUSH(arena, entries, ((entry){in_place, op, true}));
+/* A row also serves its derived forms: add_ beside add, __iand__ beside __and__, and view_copy beside view. */
+static void add_forms(pm_arena *arena, entry_list *entries, const pm_aten_op *op, const char *name, bool is_view) {
+  const char *dot = strchr(name, '.'), *overload = dot ? dot : ".default";
+  const char *stem = pm_format(arena, "%.*s", (int)strcspn(name, "."), name);
+  const char *in_place =
+      strncmp(stem, "__", 2) == 0 ? pm_format(arena, "__i%s", stem + 2) : pm_format(arena, "%s_", stem);
+  PM_PUSH(arena, entries, ((entry){pm_format(arena, "aten.%s%s", stem, overload), op, AS_LISTED}));
+  PM_PUSH(arena, entries, ((entry){pm_format(arena, "aten.%s%s", in_place, overload), op, IN_PLACE}));
+  if (is_view) PM_PUSH(arena, entries, ((entry){pm_format(arena, "aten.%s_copy%s", stem, overload), op, COPYING}));
+}
+
+static void add_entries(pm_arena *arena, entry_list *entries, const pm_aten_op *op, const pm_aten_op *family) {
+  for (const char *at = op->names; *at; at += strspn(at, " ")) {
+    const char *name = pm_format(arena, "%.*s", (int)strcspn(at, " "), at);
+    if (family == pm_python_ops) {
+      PM_PUSH(arena, entries, ((entry){name, op, AS_LISTED}));
     } else {
-      PM_PUSH(arena, entries, ((entry){pm_format(arena, "%.*s", length, name), op, false}));
+      add_forms(arena, entries, op, name, op->evaluate && (family == pm_view_ops || family == pm_slice_ops));
     }
-    name += length;
+    at += strlen(name);
   }
 }
 
@@ -37,7 +44,7 @@ static entry_list list_entries(pm_arena *arena) {
   entry_list entries = {0};
   for (int i = 0; i < PM_COUNT_OF(families); i++) {
     for (const pm_aten_op *op = families[i]; op->names; op++) {
-      add_entries(arena, &entries, op, families[i] != pm_python_ops);
+      add_entries(arena, &entries, op, families[i]);
     }
   }
   return entries;
@@ -64,13 +71,20 @@ pm_string_list pm_aten_op_names(pm_arena *arena) {
   entry_list entries = list_entries(arena);
   pm_string_list names = {0};
   for (int i = 0; i < entries.count; i++) {
-    if (!entries.items[i].in_place) PM_PUSH(arena, &names, entries.items[i].name);
+    if (entries.items[i].form == AS_LISTED) PM_PUSH(arena, &names, entries.items[i].name);
   }
   if (names.items) qsort(names.items, (size_t)names.count, sizeof *names.items, compare_names);
   return names;
 }
 
 bool pm_aten_supports(const pm_aten *aten, const char *op) { return pm_table_find(&aten->ops, op, strlen(op)) != NULL; }
+
+static pm_aten_value copy_of(const pm_aten *aten, pm_aten_value views) {
+  if (views.kind == PM_ATEN_TENSOR) return pm_aten_of_node(aten, pm_aten_read(views.tensor));
+  pm_aten_value *items = PM_NEW_ARRAY(aten->arena, pm_aten_value, views.count);
+  for (int i = 0; i < views.count; i++) items[i] = copy_of(aten, views.items[i]);
+  return pm_aten_of_list(items, views.count);
+}
 
 pm_aten_value pm_aten_apply(pm_aten *aten, const char *op, const pm_aten_argument *arguments, int count) {
   const entry *found = pm_table_find(&aten->ops, op, strlen(op));
@@ -79,7 +93,8 @@ pm_aten_value pm_aten_apply(pm_aten *aten, const char *op, const pm_aten_argumen
   pm_call call = {.aten = aten, .region = aten->region, .pool = aten->region->graph->pool, .variant = row->variant};
   pm_call_bind(&call, row->schema, arguments, count);
   pm_aten_value result = row->lower ? pm_aten_of_node(aten, row->lower(&call)) : row->evaluate(&call);
-  if (!found->in_place) return result;
+  if (found->form == AS_LISTED) return result;
+  if (found->form == COPYING) return copy_of(aten, result);
 
   /* An op such as squeeze_ changes no element, and later calls use the view that it returns. */
   pm_aten_tensor *self = pm_arg_self_tensor(&call);

@@ -44,6 +44,25 @@ pm_aten_tensor *pm_aten_tensor_view(pm_aten_tensor *parent, const pm_aten_view *
   return tensor;
 }
 
+pm_aten_tensor *pm_aten_move_axes(pm_aten_tensor *x, const int *from, const int *to, int count) {
+  int rank = pm_aten_shape(x)->rank;
+  if (rank == 0) return x;
+  pm_aten_view view = {.kind = PM_VIEW_PERMUTE};
+  uint32_t taken = 0, filled = 0;
+  for (int i = 0; i < count; i++) {
+    if ((taken >> from[i] & 1) || (filled >> to[i] & 1)) pm_raise(PM_ERROR_FORMAT, "a dimension is repeated");
+    view.order[to[i]] = from[i];
+    taken |= 1U << from[i];
+    filled |= 1U << to[i];
+  }
+  for (int place = 0, axis = 0; place < rank; place++) {
+    if (filled >> place & 1) continue;
+    while (taken >> axis & 1) axis++;
+    view.order[place] = axis++;
+  }
+  return pm_aten_tensor_view(x, &view);
+}
+
 pm_node *pm_aten_read(pm_aten_tensor *tensor) {
   if (tensor->version != tensor->base->version) {
     tensor->node = read_through(&tensor->view, pm_aten_read(tensor->parent));

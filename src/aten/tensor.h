@@ -41,6 +41,9 @@ struct pm_aten_tensor {
 /* A tensor with storage of its own. */
 pm_aten_tensor *pm_aten_tensor_create(pm_arena *arena, pm_node *contents);
 pm_aten_tensor *pm_aten_tensor_view(pm_aten_tensor *parent, const pm_aten_view *view);
+/* Axis from[i] goes to place to[i], and the other axes keep their order. */
+pm_aten_tensor *pm_aten_move_axes(pm_aten_tensor *x, const int *from, const int *to, int count);
+static inline const pm_tuple *pm_aten_shape(const pm_aten_tensor *tensor) { return &tensor->node->shape; }
 pm_node *pm_aten_read(pm_aten_tensor *tensor);
 /* `contents` is cast and broadcast to the tensor's type. */
 void pm_aten_write(pm_aten_tensor *tensor, pm_node *contents);

@@ -6,10 +6,11 @@ import pytest
 import timm
 import torch
 import transformers
-from support import DEVICES, Call, assert_matches_eager
 from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 from torch import nn
 from torch.export import Dim
+
+from support import DEVICES, Call, assert_matches_eager
 
 TRANSFORMER = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 48}
 

@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+
 from support import DEVICES, Function, assert_matches_eager
 
 CASES = {}
@@ -74,11 +75,12 @@ def functions(x, special):
     unit, positive = x.tanh() * 0.99, x.abs() + 0.1
     return [
         *(f(x) for f in (torch.exp, torch.expm1, torch.exp2, torch.sigmoid, torch.erf, torch.sin, torch.cos)),
-        *(f(x) for f in (torch.atan, torch.sinh, torch.cosh, torch.reciprocal, torch.square, torch.frac)),
+        *(f(x) for f in (torch.atan, torch.sinh, torch.cosh, torch.asinh, torch.reciprocal, torch.square, torch.frac)),
         *(f(unit) for f in (torch.tan, torch.asin, torch.acos, torch.atanh, torch.log1p)),
         *(f(positive) for f in (torch.log, torch.log2, torch.log10, torch.sqrt, torch.rsqrt)),
         *(f(special) for f in (torch.floor, torch.ceil, torch.trunc, torch.round, torch.sign, torch.relu)),
         *(f(special) for f in (torch.isnan, torch.isinf, torch.isfinite)),
+        *(torch.acosh(positive + 1), torch.acosh(x * 1e30), torch.asinh(x * 1e30), torch.asinh(x * 1e-9)),
         special.nan_to_num(1.0, 2.0, -3.0),
     ]
 
@@ -101,7 +103,7 @@ def reductions(x, ties):
         *(x.log().argmax(2), (x > 1).any(1), (x > -1).all((0, 2)), ties.all(), ties.sum(0, dtype=torch.int32)),
         *(x.var(), x.var(1, unbiased=False), x.std((0, 1), keepdim=True), *torch.var_mean(x, 2, correction=2)),
         *(x.logsumexp(1), x.norm(dim=1), x.norm(1, 0), x.norm(3, 2), x.norm(math.inf, 1), F.normalize(x)),
-        *(x[:0].sum(0), x[:0].prod(0)),
+        *(x[:0].sum(0), x[:0].prod(0), F.cosine_similarity(x, x[:1] + 1)),
     ]
 
 
@@ -124,6 +126,15 @@ def products(x, w, b, y):
         *(x @ vector, vector @ vector, x[:, :1] @ y, torch.bmm(x[0], y), matrix.mv(vector), b.outer(vector)),
         *(torch.addmm(b, matrix, w.T, beta=0.5, alpha=2), torch.addmm(b * math.nan, matrix, w.T, beta=0)),
         *(torch.baddbmm(b[:2], x[1], y, alpha=-1), matrix[:, :0] @ w.T[:0]),
+    ]
+
+
+@case(floats(2, 3, 4, 5), floats(3, 5, 4), floats(4, 4))
+def einsum(x, y, square):
+    return [
+        *(torch.einsum("bhqd,hdk->bqhk", x, y), torch.einsum("...ij,...jk", x, y[:1]), torch.einsum("ii", square)),
+        *(torch.einsum("abcd,bde,ec->da", x, y, square), torch.einsum("ij,hdj->hi", square, y)),
+        *(torch.einsum("i,j->ji", square[0], y[0, :, 0]), torch.einsum("b...d->d...", x)),
     ]
 
 
@@ -184,6 +195,7 @@ def views(x):
         *(*x.split(4, 3), *x.split([1, 2], 1), *x.chunk(3, 2), *x.unbind(0), x.unfold(3, 3, 2)),
         *(x[:, :1].expand(5, -1, 7, 4, 6), x[0, 0, 0].expand_as(x), *torch.broadcast_tensors(x[:, :1], x[0])),
         *(x.as_strided((3, 4), (5, 2), 7), x[1].as_strided((2, 2), (1, 6))),
+        *(*x.tensor_split(4, 3), torch.permute_copy(x, (3, 2, 1, 0)).add_(1), *torch.unbind_copy(x), x.ravel()),
         *torch.meshgrid(x[0, 0, 0], x[0, 0, :, 0], indexing="xy"),
     ]
 

@@ -5,11 +5,11 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from support import DEVICES, Function, assert_matches_eager
 from torch import nn
 from torch.export import Dim
 
 import pumice
+from support import DEVICES, Function, assert_matches_eager
 
 every_form = pytest.mark.parametrize("decomposed", [False, True], ids=["raw", "decomposed"])
 every_device = pytest.mark.parametrize("device", DEVICES)

@@ -10,13 +10,13 @@ import zipfile
 import pytest
 import torch
 import torch.nn.functional as F
-from support import Function, assert_close, assert_matches_eager, export_to_bytes
 from torch import nn
 from torch.export import Dim
 from torch.export.pt2_archive._package import package_pt2
 
 import pumice
 from pumice._errors import Status
+from support import Function, assert_close, assert_matches_eager, export_to_bytes
 
 PROGRAM = "archive/models/model.json"
 CONFIG = "archive/data/weights/model_weights_config.json"
