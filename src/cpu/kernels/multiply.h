@@ -1,0 +1,118 @@
+/* Tiles of products and convolutions. The sums of a tile stay in registers from the first term to the store, so there
+ * is a version for each count of rows and of vectors. The including file sets PANEL_VECTORS to 2 or 4. */
+#ifndef PM_CPU_KERNELS_MULTIPLY_H
+#define PM_CPU_KERNELS_MULTIPLY_H
+
+#include "cpu/kernels/vector.h"
+
+#define CACHE_LINE_BYTES 64
+
+typedef enum tile_kind { FLOAT_WEIGHTS, HALF_WEIGHTS, DEPTHWISE } tile_kind;
+typedef vec tile_sums[PM_CPU_TILE_ROWS][PANEL_VECTORS];
+
+#define EACH_ROW UNROLL for (int r = 0; r < rows; r++)
+#define EACH_VECTOR UNROLL for (int64_t v = 0; v < vectors; v++)
+
+/* Only the last vector of a row can be partial. */
+INLINE vec load_columns(const float *row, int64_t v, int64_t vectors, int64_t last_lanes) {
+  return v + 1 < vectors ? vec_load(row + v * LANES) : vec_load_first(row + v * LANES, last_lanes);
+}
+
+INLINE void sum_products(const pm_cpu_tile_product *p, tile_sums sums, int rows, int64_t vectors, bool halves) {
+  const char *weights = p->weights;
+  uintptr_t upcoming = p->upcoming;
+  int64_t step = p->step, length = p->length;
+  for (int64_t segment = 0; segment < p->segments; segment++) {
+    const float *inputs[PM_CPU_TILE_ROWS];
+    EACH_ROW inputs[r] = p->inputs[segment * p->segment_stride + r];
+    for (int64_t i = p->first, left = length; left > 0; i += step, left--) {
+      vec w[PANEL_VECTORS];
+      EACH_VECTOR {
+        w[v] = halves ? vec_load_halves((const uint16_t *)weights + v * LANES)
+                      : vec_load((const float *)weights + v * LANES);
+      }
+      weights += vectors * LANES * (halves ? 2 : 4);
+      /* NOLINTNEXTLINE(performance-no-int-to-ptr): it may run past the weights, as no pointer may */
+      __builtin_prefetch((const void *)upcoming, 0, 2);
+      upcoming += CACHE_LINE_BYTES;
+      EACH_ROW {
+        vec x = vec_splat(inputs[r][i]);
+        EACH_VECTOR sums[r][v] = vec_fma(x, w[v], sums[r][v]);
+      }
+    }
+  }
+}
+
+INLINE void sum_depthwise(const pm_cpu_tile_product *p, tile_sums sums, int rows, int64_t vectors, int64_t last_lanes) {
+  const float *weights = p->weights;
+  for (int64_t segment = 0; segment < p->segments; segment++, weights += vectors * LANES) {
+    vec w[PANEL_VECTORS];
+    EACH_VECTOR w[v] = vec_load(weights + v * LANES);
+    EACH_ROW {
+      const float *input = p->inputs[segment * p->segment_stride + r] + p->first;
+      EACH_VECTOR sums[r][v] = vec_fma(load_columns(input, v, vectors, last_lanes), w[v], sums[r][v]);
+    }
+  }
+}
+
+INLINE void finish_tile(const pm_cpu_tile_product *p, tile_sums sums, int rows, int64_t vectors, int64_t last_lanes) {
+  for (int i = 0; i < PM_CPU_ADDENDS; i++) {
+    if (!p->addends[i]) continue;
+    EACH_ROW {
+      const float *addend = p->addends[i] + r * p->addend_strides[i];
+      EACH_VECTOR sums[r][v] += load_columns(addend, v, vectors, last_lanes);
+    }
+  }
+  if (p->clamps) {
+    vec low = vec_splat(p->low), high = vec_splat(p->high);
+    EACH_ROW { EACH_VECTOR sums[r][v] = vec_min(high, vec_max(low, sums[r][v])); }
+  }
+  float *result = p->result;
+  int64_t stride = p->result_stride;
+  EACH_ROW {
+    EACH_VECTOR {
+      if (v + 1 < vectors)
+        vec_store(result + r * stride + v * LANES, sums[r][v]);
+      else
+        vec_store_first(result + r * stride + v * LANES, sums[r][v], last_lanes);
+    }
+  }
+}
+
+INLINE void multiply_tile(const pm_cpu_tile_product *p, tile_kind kind, int rows, int64_t vectors) {
+  int64_t last_lanes = p->columns - (vectors - 1) * LANES;
+  tile_sums sums;
+  EACH_ROW { EACH_VECTOR sums[r][v] = vec_splat(0); }
+  if (kind == DEPTHWISE)
+    sum_depthwise(p, sums, rows, vectors, last_lanes);
+  else
+    sum_products(p, sums, rows, vectors, kind == HALF_WEIGHTS);
+  finish_tile(p, sums, rows, vectors, last_lanes);
+}
+
+#if PANEL_VECTORS == 4
+#define TILES_OF_ROWS(X, kind, rows) X(kind, rows, 1) X(kind, rows, 2) X(kind, rows, 3) X(kind, rows, 4)
+#else
+#define TILES_OF_ROWS(X, kind, rows) X(kind, rows, 1) X(kind, rows, 2)
+#endif
+/* clang-format off */
+#define TILES(X, kind) \
+  TILES_OF_ROWS(X, kind, 1) TILES_OF_ROWS(X, kind, 2) TILES_OF_ROWS(X, kind, 3) \
+  TILES_OF_ROWS(X, kind, 4) TILES_OF_ROWS(X, kind, 5) TILES_OF_ROWS(X, kind, 6)
+/* clang-format on */
+
+#define DEFINE_TILE(kind, rows, vectors) \
+  static void tile_##kind##_##rows##_##vectors(const pm_cpu_tile_product *p) { multiply_tile(p, kind, rows, vectors); }
+#define NAME_TILE(kind, rows, vectors) tile_##kind##_##rows##_##vectors,
+#define DEFINE_MULTIPLY(name, kind)                                        \
+  TILES(DEFINE_TILE, kind)                                                 \
+  static void name(const pm_cpu_tile_product *p) {                         \
+    static const pm_cpu_multiply VERSIONS[] = {TILES(NAME_TILE, kind)};    \
+    VERSIONS[(p->rows - 1) * PANEL_VECTORS + (p->columns - 1) / LANES](p); \
+  }
+
+DEFINE_MULTIPLY(multiply, FLOAT_WEIGHTS)
+DEFINE_MULTIPLY(multiply_halves, HALF_WEIGHTS)
+DEFINE_MULTIPLY(multiply_depthwise, DEPTHWISE)
+
+#endif
