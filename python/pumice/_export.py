@@ -25,7 +25,7 @@ def compile(
     try:
         import torch
     except ImportError as error:
-        raise ImportError("pumice.compile needs PyTorch 2.9 or later: pip install 'pumice[export]'") from error
+        raise ImportError("pumice.compile needs PyTorch 2.9 or later, which is not installed") from error
 
     if isinstance(module, torch.export.ExportedProgram):
         if dynamic_shapes is not None:
