@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
+
 import pumice
 from bench.common import progress
 
@@ -35,6 +37,8 @@ def versions() -> dict[str, str]:
     for package in ("torch", "transformers", "timm", "onnxruntime"):
         with suppress(importlib.metadata.PackageNotFoundError):
             found[package] = importlib.metadata.version(package)
+    if torch.cuda.is_available():
+        found["cuda"] = f"{torch.version.cuda} on {torch.cuda.get_device_name()}"
     return found
 
 

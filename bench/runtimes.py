@@ -110,7 +110,8 @@ def _missing_cuda(device: Device) -> str:
     if not torch.cuda.is_available():
         return "PyTorch sees no CUDA device"
     name = torch.cuda.get_device_name()
-    return "" if name in device.description else f"PyTorch's CUDA device is another GPU, {name}"
+    # The two APIs may word a name differently, so only the makers are compared. The report prints both names.
+    return "" if name.split()[0] in device.description else f"PyTorch's CUDA device is another GPU, {name}"
 
 
 def runtimes_for(device: Device, threads: int, *, compiled: bool) -> list[Runtime]:

@@ -14,7 +14,7 @@ fail() {
 has_command() { command -v "$1" >/dev/null; }
 
 # Usage: preprocesses LINE...
-preprocesses() { printf '%s\n' "$@" | "${CC:-cc}" -E -x c - >/dev/null 2>&1; }
+preprocesses() { "${CC:-cc}" -E -x c - <<<"$(printf '%s\n' "$@")" >/dev/null 2>&1; }
 
 # Usage: install_packages DEBIAN_PACKAGE...
 install_packages() {
