@@ -27,10 +27,25 @@ static bool is_given(const pm_node *node) {
   return node->primitive == PM_PARAMETER || node->primitive == PM_STATE || node->primitive == PM_RESULT;
 }
 
+/* The node as a GPU would get it: an excluded view arrives as elements, and is not folded into the load. */
+static const pm_node *as_seen_by_gpu(pm_arena *scratch, const pm_node *node) {
+  pm_node *seen = pm_arena_copy(scratch, node, sizeof *node);
+  seen->inputs = PM_NEW_ARRAY(scratch, pm_node *, node->input_count);
+  for (int i = 0; i < node->input_count; i++) {
+    pm_node *input = seen->inputs[i] = node->inputs[i];
+    if (input->primitive != PM_VIEW || is_free(input)) continue;
+    seen->inputs[i] = pm_arena_copy(scratch, input, sizeof *input);
+    seen->inputs[i]->primitive = PM_PARAMETER;
+    seen->inputs[i]->input_count = 0;
+  }
+  return seen;
+}
+
 static const char *ask(const partitioner *p, pm_arena *scratch, int place, const pm_node *node) {
   const pm_backend *backend = p->chain->items[place];
   if (backend->gpu && node->origin->excluded && !is_free(node)) return "cpu_ops names it";
-  return backend->refusal ? pm_node_refusal(scratch, backend, p->options, node) : NULL;
+  if (!backend->refusal) return NULL;
+  return pm_node_refusal(scratch, backend, p->options, backend->gpu ? as_seen_by_gpu(scratch, node) : node);
 }
 
 static bool accepts(const partitioner *p, int place, const pm_node *node) {
@@ -92,27 +107,22 @@ bool pm_cond_needs_input(pm_arena *scratch, const pm_node *cond, int input) {
   return needed;
 }
 
-/* A free node is copied to each back end that uses it. It is computed too if something needs its elements: a result,
- * a COND, or a back end that refuses it. */
+/* A back end that took a node took the free nodes under it, so each user gets a copy. A free node is computed too if a
+ * result or a COND needs its elements. */
 static void house_free_nodes(partitioner *p) {
   const pm_region *region = p->region;
-  unsigned *users = PM_NEW_ARRAY(p->scratch, unsigned, region->nodes.count);
   bool *stored = PM_NEW_ARRAY(p->scratch, bool, region->nodes.count);
   for (int i = 0; i < region->results.count; i++) stored[region->results.items[i]->id] = true;
   for (int id = region->nodes.count - 1; id >= 0; id--) {
     const pm_node *node = region->nodes.items[id];
-    if (is_free(node)) {
-      for (int place = 0; place < p->chain->count; place++) {
-        if (users[id] >> place & 1 && accepts(p, place, node)) p->copied_by[id] |= 1U << place;
-      }
-      if (stored[id] || users[id] != p->copied_by[id]) p->homes[id] = house_mover(p, node);
-    }
+    if (is_free(node) && stored[id]) p->homes[id] = house_mover(p, node);
     for (int i = 0; i < node->input_count; i++) {
-      int input = node->inputs[i]->id;
+      const pm_node *input = node->inputs[i];
+      if (!is_free(input)) continue;
       if (node->primitive == PM_COND) {
-        stored[input] |= pm_cond_needs_input(p->scratch, node, i);
+        stored[input->id] |= pm_cond_needs_input(p->scratch, node, i);
       } else {
-        users[input] |= p->copied_by[id] | (p->homes[id] == NO_HOME ? 0 : 1U << p->homes[id]);
+        p->copied_by[input->id] |= p->copied_by[id] | (p->homes[id] == NO_HOME ? 0 : 1U << p->homes[id]);
       }
     }
   }
