@@ -1,0 +1,215 @@
+/* Products, convolutions and attention, at sizes around each tile, panel and block. */
+#include <math.h>
+
+#include "cpu_support.h"
+
+typedef enum epilogue { NONE, CLAMPED, RESIDUAL, GENERAL, TRANSPOSED, EPILOGUES } epilogue;
+
+static void finish(pm_method *method, pm_node *y, int column_axis, epilogue kind) {
+  if (kind != NONE) y = add_bias(method, y, column_axis);
+  if (kind == CLAMPED) y = with_number(PM_OP_MIN, with_number(PM_OP_MAX, y, -0.5), 2);
+  if (kind == RESIDUAL)
+    y = with_number(PM_OP_MAX, pm_build_binary(PM_OP_ADD, test_input(method, y->dtype, y->shape), y), 0);
+  if (kind == GENERAL) {
+    test_output(method, y);
+    y = pm_build_binary(PM_OP_MUL, y, pm_build_unary(PM_OP_SIGMOID, y));
+  }
+  /* Outputs are row-major, so this is how a convolution gets to store channels last. */
+  test_output(method,
+              kind == TRANSPOSED ? pm_build_transpose(y, column_axis, column_axis == 1 ? y->shape.rank - 1 : 0) : y);
+}
+
+/* ---- Products ---- */
+
+typedef struct linear {
+  int64_t k, n;
+  epilogue kind;
+  pm_dtype dtype;
+} linear;
+
+static void build_linear(pm_method *method, const void *user) {
+  const linear *l = user;
+  pm_node *x = test_input(method, l->dtype, MIXED_SHAPE(method, DYNAMIC(0), l->k));
+  pm_node *weights = pm_build_transpose(test_weights(method, l->dtype, TEST_SHAPE(method, l->n, l->k)), 0, 1);
+  finish(method, pm_build_matmul(x, weights), 1, l->kind);
+}
+
+static void tiles_of_every_height_and_width(void **state) {
+  static const int64_t COLUMNS[] = {1, 3, 4, 7, 8, 9, 15, 16, 17, 32, 33, 48, 63, 64, 65, 130, 257};
+  for (int i = 0; i < PM_COUNT_OF(COLUMNS); i++) {
+    for (int kind = 0; kind < EPILOGUES; kind++) {
+      linear l = {1 + i % 5 * 3, COLUMNS[i], kind, PM_FLOAT32};
+      assert_cpu_computes(
+          *state, &(test_case){build_linear, &l, .call_count = 8, .calls = {{1}, {2}, {0}, {4}, {5}, {6}, {7}, {37}}});
+    }
+  }
+}
+
+static void blocks_of_rows_and_depth(void **state) {
+  static const int64_t DEPTHS[] = {0, 383, 384, 385, 800};
+  for (int i = 0; i < PM_COUNT_OF(DEPTHS); i++) {
+    for (int kind = RESIDUAL; kind <= GENERAL; kind++) {
+      linear deep = {DEPTHS[i], 70, kind, PM_FLOAT32}, tall = {5, 270, kind, PM_FLOAT32};
+      assert_cpu_computes(*state, &(test_case){build_linear, &deep, .call_count = 2, .calls = {{1}, {40}}});
+      assert_cpu_computes(*state, &(test_case){build_linear, &tall, .call_count = 1, .calls = {{254 + i}}});
+    }
+  }
+}
+
+static void narrow_weights(void **state) {
+  linear l = {400, 75, GENERAL, PM_FLOAT32};
+  test_case test = {build_linear, &l, {.precision = PM_PRECISION_FP16}, 1e-3, .call_count = 2, .calls = {{3}, {60}}};
+  assert_cpu_computes(*state, &test);
+  test_model loaded = test_load(*state, &test);
+  assert_int_equal(test_explain_count(&loaded, "activations stay in fp32"), 1);
+  test_release(&loaded);
+  test.options.precision = PM_PRECISION_FP32;
+  l = (linear){400, 75, NONE, PM_FLOAT16};
+  assert_cpu_computes(*state, &test);
+  l.dtype = PM_BFLOAT16;
+  test.tolerance = 0x1p-7;
+  assert_cpu_computes(*state, &test);
+}
+
+static void build_large_weights(pm_method *method, const void *user) {
+  (void)user;
+  pm_node *weights = with_number(PM_OP_MUL, test_weights(method, PM_FLOAT32, TEST_SHAPE(method, 9, 20)), 1e6);
+  test_output(method, pm_build_matmul(test_input(method, PM_FLOAT32, TEST_SHAPE(method, 3, 9)), weights));
+}
+
+static void weights_too_large_for_half_stay_whole(void **state) {
+  test_case test = {build_large_weights, .options.precision = PM_PRECISION_FP16};
+  assert_cpu_computes(*state, &test);
+  test_model loaded = test_load(*state, &test);
+  assert_int_equal(test_explain_count(&loaded, "too large for half"), 1);
+  test_release(&loaded);
+}
+
+static void build_siblings(pm_method *method, const void *user) {
+  (void)user;
+  static const int64_t COLUMNS[] = {70, 5, 300};
+  pm_node *x = test_input(method, PM_FLOAT32, MIXED_SHAPE(method, DYNAMIC(0), 24));
+  for (int i = 0; i < PM_COUNT_OF(COLUMNS); i++)
+    finish(method, pm_build_matmul(x, test_weights(method, PM_FLOAT32, TEST_SHAPE(method, 24, COLUMNS[i]))), 1, i + 1);
+}
+
+static void products_that_share_an_input(void **state) {
+  assert_cpu_computes(*state, &(test_case){build_siblings, .call_count = 2, .calls = {{1}, {50}}});
+}
+
+static void build_batched(pm_method *method, const void *user) {
+  (void)user;
+  pm_node *a = test_input(method, PM_FLOAT32, MIXED_SHAPE(method, 2, 3, DYNAMIC(0), DYNAMIC(1)));
+  pm_node *b = test_input(method, PM_FLOAT32, MIXED_SHAPE(method, 2, 3, DYNAMIC(2), DYNAMIC(1)));
+  pm_node *shared = test_input(method, PM_FLOAT32, MIXED_SHAPE(method, 3, DYNAMIC(1), DYNAMIC(2)));
+  b = pm_build_transpose(b, 2, 3);
+  test_output(method, pm_build_matmul(a, b));
+  test_output(method, pm_build_unary(PM_OP_TANH, pm_build_matmul(a, pm_build_broadcast(shared, b->shape))));
+}
+
+static void batched_products_of_inputs(void **state) {
+  assert_cpu_computes(
+      *state,
+      &(test_case){build_batched, .call_count = 7,
+                   .calls = {{5, 3, 2}, {1, 1, 1}, {13, 65, 67}, {3, 0, 4}, {0, 3, 4}, {3, 4, 0}, {2, 390, 9}}});
+}
+
+/* ---- Convolutions ---- */
+
+typedef struct convolution {
+  int rank;
+  int64_t channels, outputs, groups, window, stride, dilation, pad;
+  bool input_weights;
+  epilogue kind;
+} convolution;
+
+static void build_convolution(pm_method *method, const void *user) {
+  const convolution *c = user;
+  int64_t input[] = {DYNAMIC(0), c->channels, 9, 6, 7}, weights[] = {c->outputs, c->channels / c->groups, 2, 2, 2};
+  weights[c->rank + 1] = weights[2] = c->window;
+  pm_conv_attributes attributes = {.groups = c->groups};
+  for (int i = 0; i < c->rank; i++) {
+    attributes.stride[i] = c->stride;
+    attributes.dilation[i] = c->dilation;
+    attributes.pad_before[i] = c->pad;
+    attributes.pad_after[i] = c->pad + i % 2;
+  }
+  pm_tuple shape = mixed_shape(method, c->rank + 2, input), weight_shape = test_shape(method, c->rank + 2, weights);
+  shape.at[c->rank + 1] = test_symbol(method, 7, 100, 10);
+  pm_node *x = test_input(method, PM_FLOAT32, shape);
+  pm_node *w = (c->input_weights ? test_input : test_weights)(method, PM_FLOAT32, weight_shape);
+  finish(method, pm_build_conv(x, w, &attributes), 1, c->kind);
+}
+
+static void convolutions(void **state) {
+  /* rank, channels, outputs, groups, window, stride, dilation, pad */
+  static const convolution CASES[] = {
+      {2, 3, 17, 1, 7, 2, 1, 3},  {2, 1, 5, 1, 3, 1, 1, 4},        {2, 3, 8, 1, 3, 1, 2, 1},
+      {2, 20, 65, 1, 1, 1, 1, 0}, {2, 16, 9, 1, 1, 2, 1, 0},       {2, 50, 6, 1, 3, 1, 1, 1},
+      {1, 390, 5, 1, 2, 1, 1, 1}, {2, 12, 18, 3, 3, 2, 1, 1},      {2, 4, 8, 4, 3, 1, 1, 1},
+      {2, 3, 3, 3, 3, 1, 1, 1},   {2, 64, 64, 64, 3, 2, 1, 1},     {2, 83, 83, 83, 5, 1, 2, 4},
+      {1, 5, 7, 1, 4, 3, 1, 2},   {1, 17, 17, 17, 3, 1, 1, 0},     {3, 2, 4, 1, 3, 2, 1, 1},
+      {3, 6, 6, 6, 2, 1, 2, 1},   {2, 6, 10, 2, 3, 1, 1, 1, true}, {2, 9, 9, 9, 3, 1, 1, 1, true},
+  };
+  for (int i = 0; i < PM_COUNT_OF(CASES); i++) {
+    convolution c = CASES[i];
+    test_case test = {build_convolution, &c, .call_count = 3, .calls = {{1, 7}, {0, 8}, {2, 19}}};
+    c.kind = i % TRANSPOSED;
+    assert_cpu_computes(*state, &test);
+    c.kind = TRANSPOSED;
+    test.options.precision = PM_PRECISION_FP16;
+    test.tolerance = 1e-3;
+    assert_cpu_computes(*state, &test);
+  }
+}
+
+/* ---- Attention ---- */
+
+typedef struct attention {
+  int64_t depth, width;
+  enum { NO_MASK, KEPT_KEYS, KEPT_PAIRS, BIAS, MASKS } mask;
+  pm_attention_attributes attributes;
+} attention;
+
+static void build_attention(pm_method *method, const void *user) {
+  const attention *a = user;
+  pm_node *q = pm_build_transpose(test_input(method, PM_FLOAT32, MIXED_SHAPE(method, DYNAMIC(0), 2, a->depth)), 0, 1);
+  pm_node *k = test_input(method, PM_FLOAT32, MIXED_SHAPE(method, 2, DYNAMIC(1), a->depth));
+  pm_node *v = test_input(method, PM_FLOAT32, MIXED_SHAPE(method, 2, DYNAMIC(1), a->width));
+  pm_tuple scores = MIXED_SHAPE(method, 2, DYNAMIC(0), DYNAMIC(1));
+  pm_node *mask = NULL;
+  if (a->mask == KEPT_KEYS) mask = test_input(method, PM_BOOL, MIXED_SHAPE(method, DYNAMIC(1)));
+  if (a->mask == KEPT_PAIRS) mask = test_input(method, PM_BOOL, scores);
+  if (a->mask == BIAS) {
+    mask = test_input(method, PM_FLOAT32, MIXED_SHAPE(method, DYNAMIC(0), DYNAMIC(1)));
+    mask = pm_build_select(with_number(PM_OP_LT, mask, 0), pm_build_fill_like(mask, -INFINITY), mask);
+  }
+  pm_node *y = pm_build_attention(q, k, v, mask ? pm_build_broadcast(mask, scores) : NULL, &a->attributes);
+  finish(method, y, 2, a->attributes.causal ? GENERAL : NONE);
+}
+
+/* With one or two keys, the random masks hide whole rows. */
+static void attention_with_each_mask(void **state) {
+  for (int mask = 0; mask < MASKS; mask++) {
+    for (int form = 0; form < 3; form++) {
+      attention a = {5 + form * 6, 13 - form * 6, mask, {0.9, .causal = form == 1, .hidden_rows_nan = form == 2}};
+      assert_cpu_computes(
+          *state, &(test_case){build_attention, &a, .call_count = 8,
+                               .calls = {{1, 150}, {17, 1}, {9, 2}, {0, 3}, {3, 0}, {16, 71}, {64, 72}, {81, 73}}});
+    }
+  }
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(tiles_of_every_height_and_width),
+      cmocka_unit_test(blocks_of_rows_and_depth),
+      cmocka_unit_test(narrow_weights),
+      cmocka_unit_test(weights_too_large_for_half_stay_whole),
+      cmocka_unit_test(products_that_share_an_input),
+      cmocka_unit_test(batched_products_of_inputs),
+      cmocka_unit_test(convolutions),
+      cmocka_unit_test(attention_with_each_mask),
+  };
+  return RUN_ON_EACH_ISA(tests);
+}
