@@ -7,7 +7,18 @@
 #include "plan/schedule.h"
 #include "support.h"
 
-static const char MODEL_PATH[] = "examples/demo/digits.pt2", INPUT_PATH[] = "examples/demo/digit.npy";
+static const char MODEL_PATH[] = "examples/demo/digits.pt2";
+
+/* x0 is [s0, 3] for s0 in 2 to 64, and x1 is [s0, 2 * s1 + 1] with no bound. s0 must not be 13. */
+static void build_dynamic(pm_method *method, const void *user) {
+  (void)user;
+  const pm_index *rows = test_symbol(method, 2, 64, 4), *half = test_symbol(method, 0, PM_UNBOUNDED, 2);
+  pm_node *x = test_input(method, PM_FLOAT32, (pm_tuple){2, {rows, pm_index_constant(rows->pool, 3)}});
+  pm_node *y = test_input(method, PM_FLOAT32, (pm_tuple){2, {rows, pm_index_offset(pm_index_scale(half, 2), 1)}});
+  test_output(method, pm_build_concat((pm_node *[]){x, y}, 2, 1));
+  pm_guard guard = {PM_GUARD_NOT_ZERO, pm_index_offset(rows, -13), "s0 != 13"};
+  PM_PUSH(method->body->graph->arena, &method->guards, guard);
+}
 
 static pm_status try_open(pm_device_options options) {
   pm_device *device;
@@ -66,10 +77,10 @@ static void structs_of_older_and_newer_headers_work(void **state) {
   assert_fails(pm_device_open(&(pm_device_options){0}, &device), PM_ERROR_ARGUMENT, "sizeof(pm_device_options)");
 
   pm_model *model;
-  assert_ok(pm_model_load(*state, MODEL_PATH, NULL, &model));
+  assert_ok(test_try_load(*state, &(test_case){build_dynamic}, &model));
   pm_method_info info = {.size = offsetof(pm_method_info, output_count), .output_count = -7};
   assert_ok(pm_model_method_info(model, NULL, &info));
-  assert_int_equal(info.input_count, 1);
+  assert_int_equal(info.input_count, 2);
   assert_int_equal(info.output_count, -7);
   assert_fails(pm_model_method_info(model, NULL, &(pm_method_info){0}), PM_ERROR_ARGUMENT, "pm_method_info.size is 0");
   pm_model_release(model);
@@ -120,17 +131,6 @@ static void tensor_arguments_are_checked(void **state) {
   assert_ptr_equal(pm_tensor_data(tensor), data);
   assert_fails(pm_tensor_write(tensor, shape, 8), PM_ERROR_ARGUMENT, "int32 [2, 3] has 24 bytes, not 8");
   pm_tensor_release(tensor);
-}
-
-/* x0 is [s0, 3] for s0 in 2 to 64, and x1 is [s0, 2 * s1 + 1] with no bound. s0 must not be 13. */
-static void build_dynamic(pm_method *method, const void *user) {
-  (void)user;
-  const pm_index *rows = test_symbol(method, 2, 64, 4), *half = test_symbol(method, 0, PM_UNBOUNDED, 2);
-  pm_node *x = test_input(method, PM_FLOAT32, (pm_tuple){2, {rows, pm_index_constant(rows->pool, 3)}});
-  pm_node *y = test_input(method, PM_FLOAT32, (pm_tuple){2, {rows, pm_index_offset(pm_index_scale(half, 2), 1)}});
-  test_output(method, pm_build_concat((pm_node *[]){x, y}, 2, 1));
-  pm_guard guard = {PM_GUARD_NOT_ZERO, pm_index_offset(rows, -13), "s0 != 13"};
-  PM_PUSH(method->body->graph->arena, &method->guards, guard);
 }
 
 static void model_options_are_checked(void **state) {
@@ -237,6 +237,9 @@ static void sizes_that_overflow_are_refused(void **state) {
   test_release(&loaded);
 }
 
+#ifdef PM_WITH_IMPORTERS
+static const char INPUT_PATH[] = "examples/demo/digit.npy";
+
 /* Runs the demo model, releases it, and gives a copy of its result. */
 static pm_tensor *run_and_release(pm_device *device, pm_model *model) {
   pm_context *context;
@@ -290,6 +293,12 @@ static void a_model_loads_from_memory_and_from_a_descriptor(void **state) {
   pm_arena_destroy(arena);
   pm_tensor_release(expected);
 }
+#else
+static void loading_says_that_the_reader_is_left_out(void **state) {
+  pm_model *model;
+  assert_fails(pm_model_load(*state, MODEL_PATH, NULL, &model), PM_ERROR_UNSUPPORTED, "PUMICE_IMPORTERS=OFF");
+}
+#endif
 
 static int open_device(void **state) {
   *state = test_open_device("cpu", NULL);
@@ -308,7 +317,11 @@ int main(void) {
       cmocka_unit_test(wrong_sizes_name_the_input_and_both_types),
       cmocka_unit_test(wrong_tensors_are_refused),
       cmocka_unit_test(sizes_that_overflow_are_refused),
+#ifdef PM_WITH_IMPORTERS
       cmocka_unit_test(a_model_loads_from_memory_and_from_a_descriptor),
+#else
+      cmocka_unit_test(loading_says_that_the_reader_is_left_out),
+#endif
   };
   return cmocka_run_group_tests(tests, open_device, test_close_device);
 }
