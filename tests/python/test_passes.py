@@ -5,10 +5,11 @@ import math
 import pytest
 import torch
 import transformers
-from support import Function, assert_matches_eager
 from torch import nn
 from torch.export import Dim
 from torch.nn import functional
+
+from support import Function, assert_matches_eager
 
 PASSES = [
     "dead_code",
