@@ -138,14 +138,24 @@ static const char *describe_layout(pm_arena *arena, const pm_value *value) {
   return text.data;
 }
 
-static void write_value(pm_text *json, const pm_value *value, int first_id, const int64_t *symbols) {
+/* Inputs and state have the names that the caller knows them by. */
+static const char *value_name(const explainer *e, int segment, const pm_value *value) {
+  if (value->role == PM_VALUE_INPUT) {
+    const pm_slot *slot = e->method->plan->segments.items[segment]->inputs.items[value->number];
+    if (slot->role == PM_SLOT_INPUT) return e->method->source->input_names.items[slot->number];
+    if (slot->role == PM_SLOT_STATE) return e->model->graph->states.items[slot->number].name;
+  }
+  return value->node ? value->node->origin->name : "";
+}
+
+static void write_value(pm_text *json, const pm_value *value, const char *name, int first_id, const int64_t *symbols) {
   static const char *const roles[] = {[PM_VALUE_TEMPORARY] = "temporary",
                                       [PM_VALUE_CONSTANT] = "constant",
                                       [PM_VALUE_INPUT] = "input",
                                       [PM_VALUE_OUTPUT] = "output"};
   pm_json_open(json, NULL, '{');
   pm_json_integer(json, "id", first_id + value->id);
-  pm_json_string(json, "name", value->node ? value->node->origin->name : "");
+  pm_json_string(json, "name", name);
   pm_json_string(json, "role", roles[value->role]);
   pm_json_string(json, "dtype", pm_dtype_name(value->representation.dtype));
   pm_json_open(json, "shape", '[');
@@ -169,7 +179,10 @@ static void write_kernels_and_values(pm_text *json, const explainer *e) {
   pm_json_open(json, "values", '[');
   for (int s = 0, first_id = 0; s < segment_count(e); first_id += segment_at(e, s++)->values.count) {
     const pm_segment *segment = segment_at(e, s);
-    for (int i = 0; i < segment->values.count; i++) write_value(json, segment->values.items[i], first_id, e->symbols);
+    for (int i = 0; i < segment->values.count; i++) {
+      const pm_value *value = segment->values.items[i];
+      write_value(json, value, value_name(e, s, value), first_id, e->symbols);
+    }
   }
   pm_json_close(json, ']');
 }

@@ -186,6 +186,7 @@ static void wrong_sizes_name_the_input_and_both_types(void **state) {
   /* A refused call leaves the last one's results and sizes. */
   assert_memory_equal(pm_tensor_shape(pm_context_output(loaded.context, 0)), ((int64_t[]){64, 4}), 2 * sizeof(int64_t));
   assert_int_equal(test_explain_count(&loaded, "\"shape\":[64,4]"), 1);
+  assert_int_equal(test_explain_count(&loaded, "\"name\":\"x1\""), 1);
   test_release(&loaded);
 }
 
