@@ -7,6 +7,7 @@ completion, with inputs and outputs on the device. A ratio is Pumice's time over
 import argparse
 import dataclasses
 import json
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -40,6 +41,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 def run(options: argparse.Namespace, devices: list[machine.Device], folder: Path) -> list[Result]:
     runtimes = {device: runtimes_for(device, options.threads, compiled=options.compile) for device in devices}
+    load = os.getloadavg()[0]
     results: list[Result] = []
     for name in dict.fromkeys(options.models):
         workload = build_workload(name, folder)
@@ -49,7 +51,8 @@ def run(options: argparse.Namespace, devices: list[machine.Device], folder: Path
             results += measure(workload, device, runtimes[device], runs)
 
     versions = machine.versions()
-    print(f"\nProcessor: {machine.processor()}")
+    print(f"\nProcessor: {machine.processor()}, with {os.cpu_count()} logical cores")
+    print(f"Load average before the run: {load:.1f}. Other work slows PyTorch's thread pool most of all.")
     print(", ".join(f"{package} {version}" for package, version in versions.items()))
     print("Median milliseconds at batch 1. A ratio is Pumice's time over the peer's, so under 1 is faster.")
     for device in runtimes:
@@ -57,6 +60,7 @@ def run(options: argparse.Namespace, devices: list[machine.Device], folder: Path
     if options.json:
         document = {
             "processor": machine.processor(),
+            "load_average": load,
             "versions": versions,
             "threads": options.threads,
             "devices": [
