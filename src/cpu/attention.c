@@ -62,22 +62,11 @@ static void start_task(task *t) {
   }
 }
 
-/* Runs `p` on rows that lie `row_stride` apart. */
 static void multiply(const task *t, pm_cpu_tile_product p, const float *input, int64_t rows, int64_t row_stride) {
-  const float *inputs[PM_CPU_TILE_ROWS];
-  p.inputs = inputs;
-  p.segments = 1;
   p.columns = (int)t->softmax.width;
   p.result_stride = p.addend_strides[0] = t->softmax.width;
-  for (int64_t tiles = pm_ceil_div(rows, PM_CPU_TILE_ROWS); tiles > 0; tiles--) {
-    p.rows = (int)pm_ceil_div(rows, tiles);
-    for (int i = 0; i < p.rows; i++, input += row_stride) inputs[i] = input;
-    p.upcoming = (uintptr_t)p.weights;
-    t->job->attention->isa->multiply(&p);
-    rows -= p.rows;
-    p.result += p.rows * p.result_stride;
-    if (p.addends[0]) p.addends[0] = p.result;
-  }
+  p.upcoming = (uintptr_t)p.weights;
+  pm_cpu_multiply_rows(t->job->attention->isa, p, input, rows, row_stride);
 }
 
 static void apply_mask(const task *t, int64_t first_key) {

@@ -40,12 +40,10 @@ static bool operand_fits(const pm_backend *backend, const pm_kernel *kernel, con
 }
 
 static const pm_cpu_step *compile_kernel(pm_cpu_compiler *compiler, const pm_kernel *kernel) {
-  switch (kernel->kind) {
-    case PM_KERNEL_MAP:
-    case PM_KERNEL_ROW: return pm_cpu_compile_sweep(compiler, kernel);
-    case PM_KERNEL_ATTENTION: return pm_cpu_compile_attention(compiler, kernel);
-    default: return pm_cpu_compile_product(compiler, kernel);
-  }
+  if (kernel->kind == PM_KERNEL_MAP || kernel->kind == PM_KERNEL_ROW) return pm_cpu_compile_sweep(compiler, kernel);
+  if (kernel->kind == PM_KERNEL_ATTENTION) return pm_cpu_compile_attention(compiler, kernel);
+  const pm_cpu_step *winograd = kernel->kind == PM_KERNEL_CONV ? pm_cpu_compile_winograd(compiler, kernel) : NULL;
+  return winograd ? winograd : pm_cpu_compile_product(compiler, kernel);
 }
 
 static void note_precision(pm_arena *arena, pm_segment *segment, const pm_cpu_compiler *compiler) {
@@ -64,7 +62,8 @@ static const void *compile(const pm_backend *backend, pm_arena *arena, pm_segmen
                               .indices = segment->region->graph->pool,
                               .isa = cpu->isa,
                               .pool = cpu->pool,
-                              .half_weights = segment->options->half_precision};
+                              .half_weights = segment->options->half_precision,
+                              .winograd = !pm_string_list_has(&segment->options->disabled, PM_CPU_WINOGRAD_SWITCH)};
   pm_cpu_compiled *compiled = PM_NEW(arena, pm_cpu_compiled);
   compiled->pool = cpu->pool;
   compiled->steps = PM_NEW_ARRAY(arena, const pm_cpu_step *, segment->kernels.count);

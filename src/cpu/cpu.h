@@ -5,6 +5,9 @@
 #include "base/thread_pool.h"
 #include "plan/backend.h"
 
+/* The name of the one optimisation here that can be disabled. */
+#define PM_CPU_WINOGRAD_SWITCH "winograd"
+
 /* The back end lives in `arena`, and uses the best instruction set that this machine has. */
 const pm_backend *pm_cpu_open(pm_arena *arena, pm_thread_pool *pool);
 

@@ -1,11 +1,14 @@
 #include "cpu/executor.h"
 
+#include <sys/mman.h>
+
 #include "base/checked.h"
 #include "cpu/program.h"
 #include "plan/placement.h"
 
 /* A thread is worth calling on for about this much work. */
 #define CYCLES_PER_THREAD 8000
+#define LARGE_PAGE (2L << 20)
 
 /* Memory that only grows, and loses its contents when it does. */
 typedef struct buffer {
@@ -45,13 +48,22 @@ void *pm_cpu_executor_create(pm_arena *arena, const pm_segment *segment) {
   return executor;
 }
 
+void *pm_cpu_allocate(pm_arena *arena, int64_t bytes) {
+  char *data = pm_arena_data(arena, pm_checked_bytes((uint64_t)bytes, 1));
+#ifdef MADV_HUGEPAGE
+  int64_t skipped = (int64_t)(-(uintptr_t)data % LARGE_PAGE), pages = (bytes - skipped) / LARGE_PAGE;
+  if (pages > 0) (void)madvise(data + skipped, (size_t)(pages * LARGE_PAGE), MADV_HUGEPAGE);
+#endif
+  return data;
+}
+
 /* Returns whether it moved. */
 static bool grow(pm_cpu_executor *executor, buffer *memory, int64_t bytes) {
   if (memory->data && bytes <= memory->bytes) return false;
   pm_arena_destroy(memory->arena);
   *memory = (buffer){0};
   memory->arena = pm_arena_child(executor->arena);
-  memory->data = pm_arena_data(memory->arena, pm_checked_bytes((uint64_t)bytes, 1));
+  memory->data = pm_cpu_allocate(memory->arena, bytes);
   memory->bytes = bytes;
   return true;
 }

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/checked.h"
+
 const pm_cpu_isa *pm_cpu_isa_at(int index) {
 #ifdef PM_WITH_X86_KERNELS
   /* Every processor with AVX2 can convert halves too. */
@@ -25,4 +27,18 @@ const pm_cpu_isa *pm_cpu_isa_choose(void) {
     pm_raise(PM_ERROR_ARGUMENT, "PUMICE_CPU_ISA is '%s', which this processor does not run; its best is '%s'", wanted,
              best->name);
   return best;
+}
+
+void pm_cpu_multiply_rows(const pm_cpu_isa *isa, pm_cpu_tile_product product, const float *input, int64_t rows,
+                          int64_t row_stride) {
+  const float *inputs[PM_CPU_TILE_ROWS];
+  product.inputs = inputs;
+  product.segments = 1;
+  uintptr_t upcoming_end = product.upcoming + (uintptr_t)(product.length * product.columns) * sizeof(float);
+  for (int64_t row = 0, tiles = pm_ceil_div(rows, PM_CPU_TILE_ROWS); tiles > 0; tiles--) {
+    product.rows = (int)pm_ceil_div(rows - row, tiles);
+    for (int i = 0; i < product.rows; i++) inputs[i] = input + row++ * row_stride;
+    isa->multiply(&product);
+    pm_cpu_next_tile(&product, upcoming_end);
+  }
 }

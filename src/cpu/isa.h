@@ -33,6 +33,7 @@ typedef void (*pm_cpu_loop)(const pm_cpu_operation *operation);
 #define PM_CPU_TILE_ROWS 6
 #define PM_CPU_MAX_PANEL 64
 #define PM_CPU_ADDENDS 3
+#define PM_CPU_CACHE_LINE 64
 
 /* One tile of a product: at most PM_CPU_TILE_ROWS rows by one panel of columns. The summed axis comes in segments, and
  * element i of a segment of a row is inputs[segment * segment_stride + row][first + i * step]. */
@@ -63,6 +64,33 @@ typedef struct pm_cpu_softmax_step {
   float *scores, *maxima, *sums, *outputs;
 } pm_cpu_softmax_step;
 
+/* ---- Winograd's convolution ---- */
+
+/* A tile of size 2 uses the points 0, 1, -1 and infinity. One of size 4 has these and their negatives in place of 1 and
+ * -1: they lose much less to rounding than the usual 1 and 2. */
+#define PM_CPU_WINOGRAD_NEAR_POINT 0.625F
+#define PM_CPU_WINOGRAD_FAR_POINT 1.5F
+
+/* From one tile's (size + 2)^2 pixels to as many points, which are padded to whole vectors. */
+typedef struct pm_cpu_input_transform {
+  int size;
+  int64_t channels;
+  const float *const *pixels;
+  float *points;
+  int64_t pixel_stride, point_stride;
+} pm_cpu_input_transform;
+
+/* From one tile's points to its pixels, [size][size][channels]. `channels` is whole vectors. */
+typedef struct pm_cpu_output_transform {
+  int size;
+  int64_t channels;
+  const float *points;
+  float *pixels;
+  int64_t point_stride, line_stride;
+} pm_cpu_output_transform;
+
+/* ---- Instruction sets ---- */
+
 typedef struct pm_cpu_isa {
   const char *name;
   int lanes; /* floats in a vector */
@@ -79,6 +107,8 @@ typedef struct pm_cpu_isa {
   /* Here a segment has one element, and each column reads its own: inputs[...][first + column]. */
   pm_cpu_multiply multiply_depthwise;
   void (*softmax_step)(const pm_cpu_softmax_step *step);
+  void (*transform_input)(const pm_cpu_input_transform *transform);
+  void (*transform_output)(const pm_cpu_output_transform *transform);
 } pm_cpu_isa;
 
 extern const pm_cpu_isa pm_cpu_portable;
@@ -90,5 +120,18 @@ extern const pm_cpu_isa pm_cpu_avx2, pm_cpu_avx512;
 const pm_cpu_isa *pm_cpu_isa_at(int index);
 /* The best of them, or the one that the environment variable PUMICE_CPU_ISA names. */
 const pm_cpu_isa *pm_cpu_isa_choose(void);
+
+/* Runs `product`, with float weights and one segment, on any number of rows that lie `row_stride` apart. */
+void pm_cpu_multiply_rows(const pm_cpu_isa *isa, pm_cpu_tile_product product, const float *input, int64_t rows,
+                          int64_t row_stride);
+
+/* Moves `product` past the rows that it has done, and past what it has fetched of the memory up to `upcoming_end`. */
+static inline void pm_cpu_next_tile(pm_cpu_tile_product *product, uintptr_t upcoming_end) {
+  product->result += product->rows * product->result_stride;
+  for (int i = 0; i < PM_CPU_ADDENDS; i++)
+    if (product->addends[i]) product->addends[i] += product->rows * product->addend_strides[i];
+  uintptr_t unfetched = product->upcoming + (uintptr_t)(product->segments * product->length) * PM_CPU_CACHE_LINE;
+  if (unfetched < upcoming_end) product->upcoming = unfetched;
+}
 
 #endif

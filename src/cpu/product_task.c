@@ -75,25 +75,17 @@ static pm_cpu_multiply choose_multiply(const task *t, pm_cpu_tile_product *p) {
   return on_floats;
 }
 
-static void next_tile(pm_cpu_tile_product *p) {
-  p->inputs += p->rows;
-  p->result += p->rows * p->result_stride;
-  for (int i = 0; i < PM_CPU_ADDENDS; i++)
-    if (p->addends[i]) p->addends[i] += p->rows * p->addend_strides[i];
-}
-
 /* Runs all the rows, in tiles of nearly equal height. `program` may be NULL. */
 static void multiply_rows(const task *t, pm_cpu_tile_product *p, const pm_cpu_program *program, pm_cpu_tile *pending) {
   pm_cpu_multiply multiply = choose_multiply(t, p);
   int64_t tiles = pm_ceil_div(t->rows, PM_CPU_TILE_ROWS), height = t->rows / tiles, taller = t->rows % tiles;
-  /* The first tiles each fetch a part of the upcoming weights. */
-  int64_t depth = p->segments * p->length;
-  uintptr_t fetched = p->upcoming + (uintptr_t)(depth * t->job->product->isa->panel * t->weight_bytes);
+  uintptr_t upcoming_end =
+      p->upcoming + (uintptr_t)(p->segments * p->length * t->job->product->isa->panel * t->weight_bytes);
   for (int64_t tile = 0; tile < tiles; tile++) {
     p->rows = (int)(height + (tile < taller));
     multiply(p);
-    next_tile(p);
-    if (p->upcoming + (uintptr_t)depth * 64 < fetched) p->upcoming += (uintptr_t)depth * 64;
+    p->inputs += p->rows;
+    pm_cpu_next_tile(p, upcoming_end);
     if (!program) continue;
     pending->rows += p->rows;
     if (tile + 1 < tiles && (pending->rows + PM_CPU_TILE_ROWS) * p->columns <= PM_CPU_TILE_ELEMENTS) continue;

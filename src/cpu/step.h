@@ -11,7 +11,7 @@ typedef struct pm_cpu_compiler {
   pm_index_pool *indices;
   const pm_cpu_isa *isa;
   pm_thread_pool *pool;
-  bool half_weights;
+  bool half_weights, winograd;
   /* These are gathered as kernels are compiled. */
   int weights_too_large_for_half;
   int most_slots, most_instructions;
@@ -39,6 +39,8 @@ typedef struct pm_cpu_step {
   void (*run)(const struct pm_cpu_step *step, pm_cpu_executor *executor, const int64_t *symbols);
 } pm_cpu_step;
 
+/* As pm_arena_data, and asks the system for large pages, since kernels sweep through all of it. */
+void *pm_cpu_allocate(pm_arena *arena, int64_t bytes);
 /* Gives each worker this much `scratch`, and returns memory that all share. Both are aligned for tensors. To keep
  * calls from allocating, what a step asks for must not grow when its sizes shrink. */
 void *pm_cpu_reserve(pm_cpu_executor *executor, int64_t worker_bytes, int64_t shared_bytes);
@@ -59,5 +61,7 @@ static inline int64_t pm_cpu_share_start(int64_t total, int64_t parts, int64_t n
 const pm_cpu_step *pm_cpu_compile_sweep(pm_cpu_compiler *compiler, const pm_kernel *kernel);
 const pm_cpu_step *pm_cpu_compile_product(pm_cpu_compiler *compiler, const pm_kernel *kernel);
 const pm_cpu_step *pm_cpu_compile_attention(pm_cpu_compiler *compiler, const pm_kernel *kernel);
+/* NULL unless this convolution is faster by Winograd's method. */
+const pm_cpu_step *pm_cpu_compile_winograd(pm_cpu_compiler *compiler, const pm_kernel *kernel);
 
 #endif

@@ -98,7 +98,7 @@ static bool try_packing(pm_cpu_compiler *compiler, pm_cpu_weights *weights, cons
   int64_t count = pm_checked_mul(weights->matrices->constant, pm_cpu_packed_matrix_size(weights, NULL));
   atomic_bool overflowed = false;
   pack_job job = {.weights = weights, .source = source, .source_dtype = dtype, .overflowed = &overflowed};
-  weights->packed = job.packed = pm_arena_data(arena, pm_checked_bytes((uint64_t)count, weights->halves ? 2 : 4));
+  weights->packed = job.packed = pm_cpu_allocate(arena, pm_checked_mul(count, weights->halves ? 2 : 4));
   pm_thread_pool_run(compiler->pool, count_tasks(weights, NULL), pack_constant_task, &job);
   if (overflowed) pm_arena_destroy(arena);
   return !overflowed;

@@ -163,6 +163,32 @@ static void convolutions(void **state) {
   }
 }
 
+typedef struct three_by_three {
+  int64_t channels, outputs, example_extent, pad;
+  epilogue kind;
+} three_by_three;
+
+static void build_three_by_three(pm_method *method, const void *user) {
+  const three_by_three *c = user;
+  pm_tuple shape = TEST_SHAPE(method, 1, c->channels, 1, 1);
+  shape.at[0] = test_symbol(method, 0, 9, 1);
+  for (int axis = 2; axis < 4; axis++) shape.at[axis] = test_symbol(method, 3, 999, c->example_extent);
+  pm_conv_attributes attributes = {1, {1, 1}, {1, 1}, {c->pad, c->pad}, {c->pad, 1}};
+  pm_node *weights = test_weights(method, PM_FLOAT32, TEST_SHAPE(method, c->outputs, c->channels, 3, 3));
+  finish(method, pm_build_conv(test_input(method, PM_FLOAT32, shape), weights, &attributes), 1, c->kind);
+}
+
+/* The example's extent chooses tiles of 4 or of 2. */
+static void winograd_convolutions(void **state) {
+  static const three_by_three CASES[] = {
+      {32, 32, 28, 1, RESIDUAL}, {35, 70, 28, 0, TRANSPOSED}, {33, 65, 14, 1, GENERAL}, {48, 32, 14, 2, TRANSPOSED}};
+  for (int i = 0; i < PM_COUNT_OF(CASES); i++)
+    assert_cpu_computes(*state, &(test_case){build_three_by_three, &CASES[i], .call_count = 4,
+                                             .calls = {{1, 3, 3}, {0, 4, 4}, {2, 8, 5}, {1, 6, 37}}});
+  /* More tiles than one round takes. */
+  assert_cpu_computes(*state, &(test_case){build_three_by_three, &CASES[0], .call_count = 1, .calls = {{9, 5, 101}}});
+}
+
 /* ---- Attention ---- */
 
 typedef struct attention {
@@ -209,6 +235,7 @@ int main(void) {
       cmocka_unit_test(products_that_share_an_input),
       cmocka_unit_test(batched_products_of_inputs),
       cmocka_unit_test(convolutions),
+      cmocka_unit_test(winograd_convolutions),
       cmocka_unit_test(attention_with_each_mask),
   };
   return RUN_ON_EACH_ISA(tests);

@@ -5,6 +5,7 @@
 #include "cpu/kernels/elementwise.h"
 #include "cpu/kernels/multiply.h"
 #include "cpu/kernels/softmax.h"
+#include "cpu/kernels/transforms.h"
 
 _Static_assert(PM_CPU_MAX_PANEL >= LANES * PANEL_VECTORS, "scratch memory is sized for the widest panel");
 
@@ -16,6 +17,7 @@ _Static_assert(PM_CPU_MAX_PANEL >= LANES * PANEL_VECTORS, "scratch memory is siz
   .lanes = LANES, .panel = LANES * PANEL_VECTORS, .round_to_half = loop_round_to_half,                        \
   .round_to_bfloat = loop_round_to_bfloat, .widen_halves = widen_halves, .multiply = multiply,                \
   .multiply_halves = multiply_halves, .multiply_depthwise = multiply_depthwise, .softmax_step = softmax_step, \
+  .transform_input = transform_input, .transform_output = transform_output,                                   \
   VECTOR_OPS(NAME_LOOP) VECTOR_FOLDS(NAME_FOLDS)
 
 #endif

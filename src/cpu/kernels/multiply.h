@@ -5,8 +5,6 @@
 
 #include "cpu/kernels/vector.h"
 
-#define CACHE_LINE_BYTES 64
-
 typedef enum tile_kind { FLOAT_WEIGHTS, HALF_WEIGHTS, DEPTHWISE } tile_kind;
 typedef vec tile_sums[PM_CPU_TILE_ROWS][PANEL_VECTORS];
 
@@ -34,7 +32,7 @@ INLINE void sum_products(const pm_cpu_tile_product *p, tile_sums sums, int rows,
       weights += vectors * LANES * (halves ? 2 : 4);
       /* NOLINTNEXTLINE(performance-no-int-to-ptr): it may run past the weights, as no pointer may */
       __builtin_prefetch((const void *)upcoming, 0, 2);
-      upcoming += CACHE_LINE_BYTES;
+      upcoming += PM_CPU_CACHE_LINE;
       EACH_ROW {
         vec x = vec_splat(inputs[r][i]);
         EACH_VECTOR sums[r][v] = vec_fma(x, w[v], sums[r][v]);
