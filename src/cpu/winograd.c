@@ -12,12 +12,15 @@
 /* With fewer channels the transforms cost more than they save, and with fewer tiles so do the larger weights. */
 #define FEWEST_CHANNELS 32
 #define FEWEST_TILES 36
-/* Tiles are taken in rounds, whose points stay in the last-level cache unless that would leave too few tiles. */
-#define ROUND_BYTES (4L << 20)
-#define FEWEST_ROUND_TILES 96
+/* Tiles are taken in rounds. The points of a round that one thread does fit its second-level cache, and those of one
+ * that threads share fit the last level, unless that would leave too few tiles. */
+#define PRIVATE_ROUND_BYTES (384L << 10)
+#define SHARED_ROUND_BYTES (4L << 20)
+#define FEWEST_SHARED_TILES 96
 /* The tiles and channels that are transformed at a time. */
 #define RUN_TILES 8
 #define RUN_CHANNELS 64
+#define RUN_FLOATS (4L * 4 * RUN_TILES * RUN_CHANNELS)
 #define MOST_POINTS 36
 #define TASKS_PER_THREAD 4
 
@@ -26,7 +29,8 @@ typedef struct winograd {
   const pm_cpu_isa *isa;
   int size; /* of a tile of outputs, along each axis */
   int64_t points, channels, outputs;
-  int64_t padded_channels, padded_outputs, round_tiles;
+  int64_t padded_channels, padded_outputs;
+  int64_t private_tiles, shared_tiles; /* the most in a round */
   pm_cpu_strided input;
   pm_cpu_windows windows; /* its rows are tiles */
   const float *weights;
@@ -117,37 +121,70 @@ static void output_task(const void *job, int64_t block, pm_cpu_worker *worker) {
       count = finish_run(r, worker, first, end, column);
 }
 
-static void run_round(tile_round *r, pm_cpu_executor *executor) {
-  const winograd *w = r->w;
-  double vectors = (double)(r->tiles * w->points) * (double)w->padded_outputs / w->isa->lanes;
-  int threads = pm_cpu_threads_for(executor, vectors * (double)w->channels / 2);
-  int64_t tasks = (int64_t)threads * TASKS_PER_THREAD, panels = w->points * pm_ceil_div(w->outputs, w->isa->panel);
-  r->blocks = pm_min(r->tiles, tasks);
-  pm_cpu_run_tasks(executor, threads, r->blocks, input_task, r);
-  r->blocks = pm_min(pm_ceil_div(r->tiles, PM_CPU_TILE_ROWS), pm_ceil_div(tasks, panels));
-  pm_cpu_run_tasks(executor, threads, r->blocks * panels, product_task, r);
-  r->blocks = pm_min(r->tiles, tasks);
-  pm_cpu_run_tasks(executor, threads, r->blocks, output_task, r);
-}
+static int64_t count_panels(const winograd *w) { return w->points * pm_ceil_div(w->outputs, w->isa->panel); }
 
 /* An odd number of cache lines, so that a tile's points don't compete for cache sets. */
 static int64_t point_stride(int64_t floats) { return pm_round_up(floats, 32) + 16; }
 
+static int64_t round_bytes(const winograd *w, int64_t tiles) {
+  return (point_stride(tiles * w->padded_channels) + point_stride(tiles * w->padded_outputs)) * w->points *
+         (int64_t)sizeof(float);
+}
+
+/* Round `number` of `count` over all the tiles, with its points in `memory`. */
+static tile_round start_round(const tile_round *all, int64_t number, int64_t count, float *memory) {
+  tile_round r = *all;
+  r.first_tile = pm_cpu_share_start(all->tiles, count, number);
+  r.tiles = pm_cpu_share_start(all->tiles, count, number + 1) - r.first_tile;
+  r.blocks = 1;
+  r.input_stride = point_stride(r.tiles * r.w->padded_channels);
+  r.output_stride = point_stride(r.tiles * r.w->padded_outputs);
+  r.inputs = memory;
+  r.outputs = memory + r.w->points * r.input_stride;
+  return r;
+}
+
+static void private_round_task(const void *job, int64_t number, pm_cpu_worker *worker) {
+  const tile_round *all = job;
+  tile_round r = start_round(all, number, all->blocks, (float *)worker->scratch + RUN_FLOATS);
+  input_task(&r, 0, worker);
+  for (int64_t panel = 0; panel < count_panels(r.w); panel++) product_task(&r, panel, worker);
+  output_task(&r, 0, worker);
+}
+
+static void run_shared_round(tile_round r, pm_cpu_executor *executor, int threads) {
+  int64_t tasks = (int64_t)threads * TASKS_PER_THREAD, panels = count_panels(r.w);
+  r.blocks = pm_min(r.tiles, tasks);
+  pm_cpu_run_tasks(executor, threads, r.blocks, input_task, &r);
+  r.blocks = pm_min(pm_ceil_div(r.tiles, PM_CPU_TILE_ROWS), pm_ceil_div(tasks, panels));
+  pm_cpu_run_tasks(executor, threads, r.blocks * panels, product_task, &r);
+  r.blocks = pm_min(r.tiles, tasks);
+  pm_cpu_run_tasks(executor, threads, r.blocks, output_task, &r);
+}
+
+/* A thread that does a round alone reads all the weights, but its points never leave its own cache. */
+static bool private_rounds_pay(const winograd *w, int64_t tiles) {
+  return w->channels * w->outputs <= 3 * tiles * (w->channels + w->outputs);
+}
+
 static void run_winograd(const pm_cpu_step *step, pm_cpu_executor *executor, const int64_t *symbols) {
   const winograd *w = (const winograd *)step;
-  tile_round r = {.w = w, .height = pm_cpu_size(w->height, symbols), .width = pm_cpu_size(w->width, symbols)};
-  r.tiles_down = pm_ceil_div(r.height, w->size);
-  r.tiles_across = pm_ceil_div(r.width, w->size);
-  int64_t tiles = pm_cpu_size(w->images, symbols) * r.tiles_down * r.tiles_across;
-  r.input_stride = point_stride(pm_min(tiles, w->round_tiles) * w->padded_channels);
-  r.output_stride = point_stride(pm_min(tiles, w->round_tiles) * w->padded_outputs);
-  r.inputs = pm_cpu_reserve(executor, (int64_t)sizeof(float) * w->size * w->size * RUN_TILES * RUN_CHANNELS,
-                            (int64_t)sizeof(float) * w->points * (r.input_stride + r.output_stride));
-  r.outputs = r.inputs + w->points * r.input_stride;
-  for (int64_t rounds = pm_ceil_div(tiles, w->round_tiles); rounds > 0; rounds--, r.first_tile += r.tiles) {
-    r.tiles = pm_ceil_div(tiles - r.first_tile, rounds);
-    run_round(&r, executor);
+  tile_round all = {.w = w, .height = pm_cpu_size(w->height, symbols), .width = pm_cpu_size(w->width, symbols)};
+  all.tiles_down = pm_ceil_div(all.height, w->size);
+  all.tiles_across = pm_ceil_div(all.width, w->size);
+  all.tiles = pm_cpu_size(w->images, symbols) * all.tiles_down * all.tiles_across;
+  float *shared = pm_cpu_reserve(executor, RUN_FLOATS * (int64_t)sizeof(float) + round_bytes(w, w->private_tiles),
+                                 round_bytes(w, pm_min(all.tiles, w->shared_tiles)));
+  if (!all.tiles) return;
+  double vectors = (double)(all.tiles * w->points) * (double)w->padded_outputs / w->isa->lanes;
+  int threads = pm_cpu_threads_for(executor, vectors * (double)w->channels / 2);
+  all.blocks = pm_round_up(pm_ceil_div(all.tiles, w->private_tiles), threads);
+  if (private_rounds_pay(w, all.tiles / all.blocks)) {
+    pm_cpu_run_tasks(executor, threads, all.blocks, private_round_task, &all);
+    return;
   }
+  int64_t rounds = pm_ceil_div(all.tiles, w->shared_tiles);
+  for (int64_t i = 0; i < rounds; i++) run_shared_round(start_round(&all, i, rounds, shared), executor, threads);
 }
 
 /* ---- Compiling ---- */
@@ -262,7 +299,8 @@ const pm_cpu_step *pm_cpu_compile_winograd(pm_cpu_compiler *compiler, const pm_k
   w->padded_channels = pm_round_up(w->channels, w->isa->lanes);
   w->padded_outputs = pm_round_up(w->outputs, w->isa->lanes);
   int64_t tile_bytes = w->points * (w->padded_channels + w->padded_outputs) * (int64_t)sizeof(float);
-  w->round_tiles = pm_max(FEWEST_ROUND_TILES, ROUND_BYTES / tile_bytes);
+  w->private_tiles = pm_max(1, PRIVATE_ROUND_BYTES / tile_bytes);
+  w->shared_tiles = pm_max(FEWEST_SHARED_TILES, SHARED_ROUND_BYTES / tile_bytes);
   bool fits = pm_cpu_operand_strides(&kernel->operands[0], &w->input);
   PM_ASSERT(fits);
   compile_tiles(compiler, kernel, w);

@@ -185,7 +185,9 @@ static void winograd_convolutions(void **state) {
   for (int i = 0; i < PM_COUNT_OF(CASES); i++)
     assert_cpu_computes(*state, &(test_case){build_three_by_three, &CASES[i], .call_count = 4,
                                              .calls = {{1, 3, 3}, {0, 4, 4}, {2, 8, 5}, {1, 6, 37}}});
-  /* More tiles than one round takes. */
+  /* More tiles than one round takes, whether threads share it or not. */
+  assert_cpu_computes(*state, &(test_case){build_three_by_three, &(three_by_three){129, 129, 28, 1}, .call_count = 1,
+                                           .calls = {{1, 3, 450}}});
   assert_cpu_computes(*state, &(test_case){build_three_by_three, &CASES[0], .call_count = 1, .calls = {{9, 5, 101}}});
 }
 
