@@ -72,6 +72,7 @@ int pm_symbol_count(const pm_index_pool *pool);
 const pm_symbol *pm_symbol_at(const pm_index_pool *pool, int number);
 
 const pm_index *pm_index_constant(pm_index_pool *pool, int64_t value);
+const pm_index *pm_index_of_atom(pm_index_pool *pool, const pm_atom *atom);
 /* Adds a symbol. One whose range is a single value gives that constant. */
 const pm_index *pm_index_new_symbol(pm_index_pool *pool, pm_symbol symbol);
 /* An axis of extent 1 gives the constant 0. */

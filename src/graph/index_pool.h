@@ -14,7 +14,6 @@ struct pm_index_pool {
 /* Interns the atom as it is, with no simplification. */
 const pm_index *pm_index_make_atom(pm_index_pool *pool, pm_atom_kind kind, int number, const pm_index *a,
                                    const pm_index *b);
-const pm_index *pm_index_of_atom(pm_index_pool *pool, const pm_atom *atom);
 /* The factors must be in the order of their ids. There may be none. */
 const pm_index *pm_index_of_term(pm_index_pool *pool, pm_term term);
 

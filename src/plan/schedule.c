@@ -4,7 +4,7 @@
 #include "plan/stages.h"
 
 enum { SINK_VIEWS, FUSION, SIBLINGS, PROLOGUES, SWITCH_COUNT };
-static const char *const SWITCHES[SWITCH_COUNT] = {"sink-views", "fusion", "siblings", "prologues"};
+static const char *const SWITCHES[SWITCH_COUNT] = {"sink_views", "fusion", "siblings", "prologues"};
 
 const char *pm_schedule_switch_name(int index) { return index < SWITCH_COUNT ? SWITCHES[index] : NULL; }
 

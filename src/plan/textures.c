@@ -11,22 +11,23 @@ static int64_t largest_product(const pm_tuple *stored, int first, int end) {
   return product->max;
 }
 
-/* How many axes choose the row in the squarest texture that fits at the largest sizes, or -1 if none does. */
-static int find_row_axes(const pm_backend *backend, const pm_value *value) {
-  pm_dtype dtype = value->representation.dtype;
-  if ((dtype != PM_FLOAT32 && dtype != PM_FLOAT16) || value->representation.pack != TEXEL) return -1;
+/* Takes the squarest texture that fits at the largest sizes, if any does. */
+static void make_texture(const pm_backend *backend, pm_value *value) {
+  pm_representation *representation = &value->representation;
+  if ((representation->dtype != PM_FLOAT32 && representation->dtype != PM_FLOAT16) || representation->pack != TEXEL)
+    return;
   pm_tuple stored = pm_value_stored_shape(value);
-  int best = -1;
   int64_t best_extent = backend->max_texture_extent + 1;
   for (int row_axes = 0; row_axes < stored.rank; row_axes++) {
     int64_t height = largest_product(&stored, 0, row_axes),
             width = largest_product(&stored, row_axes, stored.rank) / TEXEL;
-    if (height > 0 && width > 0 && pm_max(height, width) < best_extent) {
-      best = row_axes;
-      best_extent = pm_max(height, width);
-    }
+    if (height <= 0 || width <= 0 || pm_max(height, width) >= best_extent) continue;
+    best_extent = pm_max(height, width);
+    representation->texture = true;
+    representation->row_axes = row_axes;
+    representation->width = width;
+    representation->height = height;
   }
-  return best;
 }
 
 static bool is_wanted(const pm_plan_options *options, const pm_value *value) {
@@ -52,10 +53,7 @@ void pm_choose_textures(pm_scheduler *scheduler) {
   }
   for (int v = 0; v < segment->values.count; v++) {
     pm_value *value = segment->values.items[v];
-    int row_axes = is_wanted(segment->options, value) ? find_row_axes(segment->backend, value) : -1;
-    if (row_axes < 0) continue;
-    value->representation.texture = true;
-    value->representation.row_axes = row_axes;
+    if (is_wanted(segment->options, value)) make_texture(segment->backend, value);
   }
   for (int k = 0; k < segment->kernels.count; k++) {
     keep_at_most(pm_kernel_stored_values(arena, segment->kernels.items[k]), MAX_STORED_TEXTURES);

@@ -14,6 +14,7 @@ typedef struct pm_representation {
   /* A 2-D texture has four innermost elements in a texel. The first `row_axes` of `order` choose its row. */
   bool texture;
   int row_axes;
+  int64_t width, height; /* in texels, at the largest sizes */
 } pm_representation;
 
 typedef enum pm_value_role {

@@ -1,8 +1,98 @@
-/* TEMPORARY PLACEHOLDER, to be overwritten by the Vulkan back end. */
+#include "vulkan/executor.h"
+#include "vulkan/generate.h"
+#include "vulkan/program.h"
 #include "vulkan/vulkan_backend.h"
 
+typedef struct vulkan_backend {
+  pm_backend base;
+  const pm_vk_device *device;
+  pm_thread_pool *pool;
+  const pm_allocator *allocator;
+} vulkan_backend;
+
+static const vulkan_backend *self_of(const pm_backend *backend) { return (const vulkan_backend *)backend; }
+
+static const char *refusal(const pm_backend *backend, pm_arena *arena, const pm_kernel *kernel) {
+  return pm_vk_refusal(arena, &self_of(backend)->device->limits, kernel);
+}
+
+static pm_dtype stored_dtype(const pm_backend *backend, pm_dtype dtype, bool half_precision) {
+  (void)backend;
+  return pm_vk_stored_dtype(dtype, half_precision);
+}
+
+/* Accessors can read anything. But a convolution reads each pixel many times, which repays a copy to channels-last. */
+static bool operand_fits(const pm_backend *backend, const pm_kernel *kernel, const pm_operand *operand) {
+  (void)backend;
+  const pm_expr *load = operand->expr;
+  if (kernel->kind != PM_KERNEL_CONV || operand != &kernel->operands[0] || load->kind != PM_EXPR_LOAD) return true;
+  const pm_index *stride =
+      pm_index_stride(pm_value_offset(load->value, &load->coords), pm_operand_inner_axis(kernel, operand));
+  return stride && (pm_index_is(stride, 0) || pm_index_is(stride, 1));
+}
+
+static const void *compile(const pm_backend *backend, pm_arena *arena, pm_segment *segment) {
+  return pm_vk_program_create(arena, self_of(backend)->device, self_of(backend)->pool, segment);
+}
+
+static void *allocate(const pm_backend *backend, pm_arena *arena, size_t bytes) {
+  const pm_vk_device *device = self_of(backend)->device;
+  const pm_vk_buffer *buffer = pm_vk_buffer_create(arena, device, (int64_t)bytes, PM_VK_ON_DEVICE);
+  pm_vk_buffer_clear(arena, device, buffer);
+  return (void *)buffer;
+}
+
+typedef struct transfer {
+  pm_arena *scratch;
+  const pm_vk_device *device;
+  const pm_vk_buffer *buffer;
+  const void *written;
+  void *read;
+  int64_t bytes;
+} transfer;
+
+static void run_transfer(void *user) {
+  const transfer *job = user;
+  if (job->written) pm_vk_buffer_write(job->scratch, job->device, job->buffer, 0, job->written, job->bytes);
+  if (job->read) pm_vk_buffer_read(job->scratch, job->device, job->buffer, 0, job->read, job->bytes);
+}
+
+/* Any thread may call, so the scratch arena is no child of the device's. */
+static void transfer_now(const pm_backend *backend, transfer job) {
+  job.device = self_of(backend)->device;
+  job.scratch = pm_arena_create(self_of(backend)->allocator);
+  pm_status status = pm_try(run_transfer, &job);
+  pm_arena_destroy(job.scratch);
+  if (status != PM_OK) pm_raise_again(status);
+}
+
+static void write_memory(const pm_backend *backend, void *device_memory, const void *data, size_t bytes) {
+  transfer_now(backend, (transfer){.buffer = device_memory, .written = data, .bytes = (int64_t)bytes});
+}
+
+static void read_memory(const pm_backend *backend, void *device_memory, void *data, size_t bytes) {
+  transfer_now(backend, (transfer){.buffer = device_memory, .read = data, .bytes = (int64_t)bytes});
+}
+
 const pm_backend *pm_vulkan_open(pm_arena *arena, const pm_vulkan_options *options) {
-  (void)arena;
-  if (options->number == PM_VULKAN_BEST_HARDWARE) return NULL;
-  pm_raise(PM_ERROR_DEVICE, "the Vulkan back end is a placeholder");
+  const pm_vk_device *device = pm_vk_device_open(arena, options);
+  if (!device) return NULL;
+  vulkan_backend *self = PM_NEW(arena, vulkan_backend);
+  *self = (vulkan_backend){.device = device, .pool = options->pool, .allocator = pm_arena_allocator(arena)};
+  self->base = (pm_backend){.name = pm_format(arena, "vulkan:%d", device->number),
+                            .description = device->properties.deviceName,
+                            .gpu = true,
+                            .pack = PM_VK_LANES,
+                            .max_texture_extent = device->limits.texture_extent,
+                            .max_value_bytes = device->limits.buffer_range,
+                            .refusal = refusal,
+                            .stored_dtype = stored_dtype,
+                            .operand_fits = operand_fits,
+                            .compile = compile,
+                            .create_executor = pm_vk_executor_create,
+                            .run = pm_vk_executor_run,
+                            .allocate = allocate,
+                            .write = write_memory,
+                            .read = read_memory};
+  return &self->base;
 }

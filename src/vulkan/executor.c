@@ -1,0 +1,169 @@
+#include "vulkan/executor.h"
+
+#include <string.h>
+
+#include "base/checked.h"
+#include "vulkan/workspace.h"
+
+enum { IN, OUT, DIRECTIONS };
+
+/* An input or output, with the copy that is recorded for it. */
+typedef struct port {
+  const pm_value *value;
+  int64_t staging_offset;
+  const pm_vk_buffer *buffer;
+  uint64_t buffer_serial;
+  int64_t bytes;
+} port;
+
+typedef struct transfers {
+  PM_LIST(port) ports;
+  int64_t staging_bytes;
+  const pm_vk_buffer *staging; /* made when the host first needs it */
+  bool recorded;
+} transfers;
+
+typedef struct executor {
+  pm_arena *arena;
+  const pm_vk_program *program;
+  pm_vk_commands *commands; /* one buffer for each direction */
+  transfers transfers[DIRECTIONS];
+  int64_t *symbols; /* that the workspace is set for, if `sized` */
+  bool sized;
+  /* These are replaced when the sizes outgrow them. */
+  pm_arena *workspace_arena;
+  pm_vk_workspace *workspace;
+} executor;
+
+void *pm_vk_executor_create(pm_arena *arena, const pm_segment *segment) {
+  executor *self = PM_NEW(arena, executor);
+  self->arena = arena;
+  self->program = segment->program;
+  self->commands = pm_vk_commands_create(arena, self->program->device, DIRECTIONS);
+  self->symbols = PM_NEW_ARRAY(arena, int64_t, self->program->symbol_count);
+  for (int id = 0; id < segment->values.count; id++) {
+    const pm_value *value = segment->values.items[id];
+    if (value->role != PM_VALUE_INPUT && value->role != PM_VALUE_OUTPUT) continue;
+    PM_PUSH(arena, &self->transfers[value->role == PM_VALUE_OUTPUT].ports, (port){.value = value});
+  }
+  return self;
+}
+
+typedef struct growth {
+  executor *executor;
+  const int64_t *symbols;
+  bool tight; /* only for these sizes, with nothing to spare */
+} growth;
+
+static void replace_workspace(void *user) {
+  const growth *wanted = user;
+  executor *self = wanted->executor;
+  pm_arena *arena = pm_arena_child(self->arena), *old_arena = self->workspace_arena;
+  pm_placement old = self->workspace && !wanted->tight ? self->workspace->placement : (pm_placement){0};
+  self->workspace = NULL;
+  self->workspace_arena = arena;
+  pm_placement placement = pm_placement_grow(arena, &old, self->program->segment, pm_vk_is_placed, wanted->symbols,
+                                             pm_vk_alignment(&self->program->device->limits));
+  pm_arena_destroy(old_arena);
+  for (int direction = 0; direction < DIRECTIONS; direction++) {
+    transfers *side = &self->transfers[direction];
+    side->recorded = false;
+    side->staging = NULL;
+    side->staging_bytes = 0;
+    for (int i = 0; i < side->ports.count; i++) {
+      side->ports.items[i].staging_offset = side->staging_bytes;
+      side->staging_bytes += pm_round_up(placement.reserved[side->ports.items[i].value->id], PM_DATA_ALIGNMENT);
+    }
+  }
+  self->workspace = pm_vk_workspace_create(arena, self->program, &placement);
+}
+
+static void set_sizes(executor *self, const int64_t *symbols) {
+  size_t bytes = (size_t)self->program->symbol_count * sizeof *symbols;
+  if (self->sized && (!bytes || memcmp(self->symbols, symbols, bytes) == 0)) return;
+  self->sized = false;
+  if (!self->workspace ||
+      !pm_placement_fits(&self->workspace->placement, self->program->segment, pm_vk_is_placed, symbols)) {
+    bool had_one = self->workspace != NULL;
+    pm_status status = pm_try(replace_workspace, &(growth){self, symbols, false});
+    /* Room for earlier sizes, and to spare, must not be what makes these sizes fail. */
+    if (status == PM_ERROR_MEMORY && had_one) status = pm_try(replace_workspace, &(growth){self, symbols, true});
+    if (status != PM_OK) pm_raise_again(status);
+  }
+  pm_vk_workspace_set_sizes(self->workspace, symbols);
+  if (bytes) memcpy(self->symbols, symbols, bytes);
+  self->sized = true;
+}
+
+static void record_transfers(executor *self, int direction) {
+  const pm_vk_device *device = self->program->device;
+  const transfers *side = &self->transfers[direction];
+  VkCommandBuffer buffer = pm_vk_begin(self->commands, direction);
+  VkPipelineStageFlags last_run =
+      VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_DRAW_INDIRECT_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT;
+  if (direction == IN)
+    pm_vk_barrier(device, buffer, last_run, VK_PIPELINE_STAGE_TRANSFER_BIT | VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT);
+  for (int i = 0; i < side->ports.count; i++) {
+    const port *at = &side->ports.items[i];
+    if (!at->bytes) continue;
+    VkBuffer handles[] = {at->buffer->handle, self->workspace->activations->handle};
+    VkDeviceSize offsets[] = {at->buffer == side->staging ? (VkDeviceSize)at->staging_offset : 0,
+                              (VkDeviceSize)self->workspace->placement.offsets[at->value->id]};
+    VkBufferCopy region = {offsets[direction], offsets[!direction], (VkDeviceSize)at->bytes};
+    device->vk.CmdCopyBuffer(buffer, handles[direction], handles[!direction], 1, &region);
+  }
+  if (direction == OUT) pm_vk_barrier(device, buffer, VK_PIPELINE_STAGE_TRANSFER_BIT, VK_PIPELINE_STAGE_HOST_BIT);
+  pm_vk_end(self->commands, direction);
+}
+
+/* The copies are recorded again only when the tensors or their sizes have changed. */
+static void prepare_transfers(executor *self, int direction, const pm_memory *tensors) {
+  transfers *side = &self->transfers[direction];
+  for (int i = 0; i < side->ports.count; i++) {
+    port *at = &side->ports.items[i];
+    const pm_memory *tensor = &tensors[at->value->number];
+    if (!tensor->device && !side->staging) {
+      side->staging = pm_vk_buffer_create(self->workspace_arena, self->program->device, side->staging_bytes,
+                                          direction == IN ? PM_VK_FOR_UPLOAD : PM_VK_FOR_DOWNLOAD);
+    }
+    const pm_vk_buffer *buffer = tensor->device ? tensor->device : side->staging;
+    int64_t bytes = pm_index_evaluate(at->value->bytes, self->symbols, NULL);
+    side->recorded &= at->buffer_serial == buffer->serial && at->bytes == bytes;
+    *at = (port){at->value, at->staging_offset, buffer, buffer->serial, bytes};
+  }
+  if (!side->recorded) record_transfers(self, direction);
+  side->recorded = true;
+}
+
+static void copy_staged(const executor *self, int direction, const pm_memory *tensors) {
+  const transfers *side = &self->transfers[direction];
+  for (int i = 0; i < side->ports.count; i++) {
+    const port *at = &side->ports.items[i];
+    if (at->buffer != side->staging || !at->bytes) continue;
+    void *places[] = {tensors[at->value->number].host, (char *)side->staging->mapped + at->staging_offset};
+    memcpy(places[!direction], places[direction], (size_t)at->bytes);
+  }
+}
+
+static void raise_if_faulted(const executor *self) {
+  if (!self->workspace->fault) return;
+  pm_vk_fault *recorded = self->workspace->fault->mapped, fault = *recorded;
+  if (!fault.site) return;
+  recorded->site = 0;
+  const pm_node *bound = self->program->bounds.items[fault.site - 1];
+  pm_raise_out_of_range(bound->origin, fault.index, pm_index_evaluate(bound->as.bound.extent, self->symbols, NULL));
+}
+
+void pm_vk_executor_run(void *untyped, const pm_segment_call *call) {
+  executor *self = untyped;
+  set_sizes(self, call->symbols);
+  prepare_transfers(self, IN, call->inputs);
+  prepare_transfers(self, OUT, call->outputs);
+  copy_staged(self, IN, call->inputs);
+  pm_raise_if_cancelled(call->cancel);
+  VkCommandBuffer buffers[] = {self->commands->buffers[IN], self->workspace->commands->buffers[0],
+                               self->commands->buffers[OUT]};
+  pm_vk_commands_run(self->commands, buffers, PM_COUNT_OF(buffers));
+  raise_if_faulted(self);
+  copy_staged(self, OUT, call->outputs);
+}

@@ -1,0 +1,11 @@
+/* Runs a program for one context: inputs in, the recorded steps, and outputs out, in one submission. */
+#ifndef PM_VULKAN_EXECUTOR_H
+#define PM_VULKAN_EXECUTOR_H
+
+#include "plan/backend.h"
+
+/* These are the back end's functions. Device memory is a pm_vk_buffer. */
+void *pm_vk_executor_create(pm_arena *arena, const pm_segment *segment);
+void pm_vk_executor_run(void *untyped, const pm_segment_call *call);
+
+#endif

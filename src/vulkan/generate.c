@@ -1,0 +1,104 @@
+#include "vulkan/generate.h"
+
+#include <inttypes.h>
+
+#include "base/checked.h"
+#include "vulkan/product.h"
+
+/* Bytes at the example's sizes, with the worst padding that a layout could add. */
+static int64_t padded_bytes(const pm_tuple *shape, pm_dtype dtype, bool may_be_padded) {
+  int64_t dense = (int64_t)pm_dtype_size(dtype);
+  for (int i = 0; i < shape->rank; i++) dense = pm_checked_mul(dense, pm_index_example(shape->at[i]));
+  int64_t worst = dense;
+  for (int i = 0; may_be_padded && i < shape->rank; i++) {
+    int64_t extent = pm_index_example(shape->at[i]);
+    if (extent > 1) worst = pm_max(worst, pm_checked_mul(dense / extent, pm_round_up(extent, PM_VK_LANES)));
+  }
+  return worst;
+}
+
+typedef struct needs {
+  int operands;
+  int64_t largest_bytes, constant_bytes;
+} needs;
+
+static void add_need(needs *total, int64_t bytes, bool constant) {
+  total->operands++;
+  total->largest_bytes = pm_max(total->largest_bytes, bytes);
+  if (constant) total->constant_bytes = pm_checked_add(total->constant_bytes, bytes + 256);
+}
+
+static needs find_needs(pm_arena *arena, const pm_kernel *kernel) {
+  needs total = {0};
+  pm_value_list lists[] = {pm_kernel_loaded_values(arena, kernel), pm_kernel_stored_values(arena, kernel)};
+  for (int list = 0; list < 2; list++) {
+    for (int i = 0; i < lists[list].count; i++) {
+      const pm_value *value = lists[list].items[i];
+      int64_t bytes = padded_bytes(&value->shape, value->representation.dtype, value->role == PM_VALUE_TEMPORARY);
+      add_need(&total, bytes, value->role == PM_VALUE_CONSTANT);
+    }
+  }
+  if (kernel->parts.items[0].weights.constant) add_need(&total, pm_vk_packed_weight_bytes(kernel), true);
+  return total;
+}
+
+static bool divides_wide_numbers(const pm_index *index) {
+  for (int i = 0; index && i < index->term_count; i++) {
+    for (int f = 0; f < index->terms[i].factor_count; f++) {
+      const pm_atom *atom = index->terms[i].factors[f];
+      const pm_index *operands[] = {atom->a, atom->b};
+      for (int side = 0; atom->b && side < 2; side++) {
+        const pm_index *operand = operands[side];
+        bool wide = (operand->max > INT32_MAX || operand->min < INT32_MIN) && !pm_index_uses_symbols(operand);
+        if (wide || divides_wide_numbers(operand)) return true;
+      }
+    }
+  }
+  return false;
+}
+
+static const char *unsupported_arithmetic(pm_arena *arena, const pm_kernel *kernel, bool *out_checks_indices) {
+  pm_expr_list exprs = pm_kernel_exprs(arena, kernel);
+  for (int i = 0; i < exprs.count; i++) {
+    const pm_expr *expr = exprs.items[i];
+    *out_checks_indices |= expr->kind == PM_EXPR_BOUND;
+    if (expr->dtype == PM_FLOAT64) return "the Vulkan kernels have no float64";
+    bool wide = divides_wide_numbers(expr->index);
+    for (int axis = 0; axis < expr->coords.rank; axis++) wide |= divides_wide_numbers(expr->coords.at[axis]);
+    if (wide) return "its coordinates need more than 32 bits";
+  }
+  if (kernel->anchor && !pm_dtype_is_float(kernel->anchor->dtype)) return "the Vulkan kernels multiply only floats";
+  if (kernel->anchor && kernel->reductions.count && !pm_vk_has_few_rows(kernel))
+    return "only a matrix-vector product has a prologue";
+  return NULL;
+}
+
+const char *pm_vk_refusal(pm_arena *arena, const pm_vk_limits *limits, const pm_kernel *kernel) {
+  bool checks_indices = false;
+  const char *reason = unsupported_arithmetic(arena, kernel, &checks_indices);
+  if (reason) return reason;
+  needs total = find_needs(arena, kernel);
+  bool shares_bindings = total.operands + checks_indices > limits->storage_buffers;
+  int64_t bytes = pm_max(total.largest_bytes, shares_bindings ? total.constant_bytes : 0);
+  if (bytes > limits->buffer_range) {
+    return pm_format(arena, "it needs %" PRId64 " bytes in one binding, and the device allows %" PRId64, bytes,
+                     limits->buffer_range);
+  }
+  if (shares_bindings && total.operands > pm_vk_most_shared_operands(limits)) {
+    return pm_format(arena, "it has %d tensors, and the device allows %d in a kernel", total.operands,
+                     pm_vk_most_shared_operands(limits));
+  }
+  return NULL;
+}
+
+pm_vk_dispatch pm_vk_generate(pm_arena *arena, const pm_vk_limits *limits, const pm_kernel *kernel,
+                              bool half_precision) {
+  static void (*const GENERATORS[])(pm_vk_writer *) = {[PM_KERNEL_MAP] = pm_vk_generate_map,
+                                                       [PM_KERNEL_ROW] = pm_vk_generate_row,
+                                                       [PM_KERNEL_MATMUL] = pm_vk_generate_matmul,
+                                                       [PM_KERNEL_CONV] = pm_vk_generate_conv,
+                                                       [PM_KERNEL_ATTENTION] = pm_vk_generate_attention};
+  pm_vk_writer *writer = pm_vk_writer_create(arena, limits, kernel, half_precision);
+  GENERATORS[kernel->kind](writer);
+  return pm_vk_writer_finish(writer);
+}

@@ -1,0 +1,121 @@
+/* Fused attention. */
+#include <math.h>
+
+#include "base/checked.h"
+#include "vulkan/generate.h"
+
+enum { TEAM = 8, QUERIES = PM_VK_WORKGROUP / TEAM, PLAIN_BLOCK_KEYS = 32, MOST_RESULT_COLUMNS = 128 };
+
+/* A workgroup's share. Results wider than `result_columns` are split between workgroups, each with the same scores. */
+typedef struct tiling {
+  bool matrices;
+  int block_keys, result_columns;
+  const pm_index *depth; /* of queries and keys, padded */
+} tiling;
+
+static const pm_index *extent_of(const pm_operand *operand, int from_end) {
+  return operand->shape.at[operand->shape.rank - from_end];
+}
+
+/* The same sum as in attention_matrices.glsl and team.glsl. */
+static int64_t matrix_shared_bytes(int64_t block_keys, int64_t depth, int64_t columns) {
+  int64_t queries = QUERIES * (depth / 8 + 1), block = block_keys * (pm_max(depth, columns) / 8 + 1);
+  int64_t sums = QUERIES * (pm_max(block_keys, columns) / 4 + 1), weights = QUERIES * (block_keys / 8 + 1);
+  return 16 * (queries + block + sums + weights + PM_VK_WORKGROUP);
+}
+
+static tiling choose_tiling(const pm_vk_writer *writer) {
+  enum { MATRIX_MULTIPLE = 16, MOST_KEYS = 128, MOST_FETCHED = 8 * 8 * PM_VK_WORKGROUP };
+  const pm_vk_limits *limits = writer->limits;
+  const pm_operand *operands = writer->kernel->operands;
+  const pm_index *depth = extent_of(&operands[0], 1), *width = extent_of(&operands[2], 1);
+  bool matrices = pm_vk_may_use_matrices(writer) && pm_index_is_constant(depth) && pm_index_is_constant(width) &&
+                  depth->min > 0 && width->min > 0 && PM_VK_WORKGROUP % limits->subgroup_size == 0 &&
+                  MATRIX_MULTIPLE % limits->matrix.m == 0 && MATRIX_MULTIPLE % limits->matrix.n == 0 &&
+                  MATRIX_MULTIPLE % limits->matrix.k == 0;
+  for (int keys = MOST_KEYS; matrices && keys >= PLAIN_BLOCK_KEYS; keys /= 2) {
+    /* Every invocation fetches the same whole number of vectors, and few enough for its registers. */
+    int64_t multiple = pm_max(MATRIX_MULTIPLE, 8 * PM_VK_WORKGROUP / keys);
+    int64_t padded = pm_round_up(depth->constant, multiple), columns = pm_round_up(width->constant, multiple);
+    bool oversized = keys > 64 && extent_of(&operands[1], 2)->max <= keys / 2;
+    if (oversized || keys * pm_max(padded, columns) > MOST_FETCHED) continue;
+    if (matrix_shared_bytes(keys, padded, columns) > limits->shared_bytes) continue;
+    return (tiling){true, keys, (int)columns, pm_index_constant(writer->pool, padded)};
+  }
+  int columns = (int)pm_round_up(pm_max(1, pm_min(width->max, MOST_RESULT_COLUMNS)), (int64_t)TEAM * PM_VK_LANES);
+  return (tiling){false, PLAIN_BLOCK_KEYS, columns, pm_vk_round_up(depth, PM_VK_LANES)};
+}
+
+/* The site (batch, row, column) in a batch of matrices of this shape. */
+static pm_vk_site matrix_site(pm_vk_writer *writer, const pm_tuple *shape, const pm_index *row_limit,
+                              const pm_index *column_limit, int lanes) {
+  pm_vk_site site = {.writer = writer};
+  pm_tuple batch_shape = pm_vk_batch_shape(writer->kernel);
+  const pm_index *batches = pm_shape_elements(writer->pool, &batch_shape);
+  const pm_index *batch = pm_vk_site_parameter(&site, "batch", batches, batches);
+  const pm_index *row = pm_vk_site_parameter(&site, "row", row_limit, shape->at[shape->rank - 2]);
+  pm_vk_locate_matrix(&site, batch, row,
+                      pm_vk_site_vectors(&site, "column", lanes, column_limit, shape->at[shape->rank - 1]));
+  return site;
+}
+
+/* What is added to the scores. */
+static const pm_expr *bias_expr(pm_vk_writer *writer) {
+  const pm_expr *zero = pm_expr_scalar(&writer->exprs, PM_FLOAT32, (pm_scalar){0});
+  if (writer->kernel->operand_count < 4) return zero;
+  const pm_expr *mask = writer->kernel->operands[3].expr;
+  if (mask->dtype != PM_BOOL) return mask;
+  const pm_expr *hidden = pm_expr_scalar(&writer->exprs, PM_FLOAT32, (pm_scalar){.f = -INFINITY});
+  pm_expr select = {PM_EXPR_OP, PM_FLOAT32, .arg_count = 3, .args = {mask, zero, hidden}, .op = PM_OP_SELECT};
+  return pm_expr_make(&writer->exprs, &select);
+}
+
+static void write_accessors(pm_vk_writer *writer, const tiling *tiles) {
+  const pm_operand *operands = writer->kernel->operands;
+  const pm_part *part = &writer->kernel->parts.items[0];
+  const pm_index *queries = pm_vk_round_up(extent_of(&operands[0], 2), QUERIES);
+  const pm_index *keys = pm_vk_round_up(extent_of(&operands[1], 2), tiles->block_keys);
+  const pm_index *columns = pm_vk_round_up(extent_of(&operands[2], 1), tiles->result_columns);
+  for (int i = 0; i < 3; i++) {
+    const char *name = (const char *[]){"load_q", "load_k", "load_v"}[i];
+    const pm_index *row_limit = i == 0 ? queries : keys, *column_limit = i == 2 ? columns : tiles->depth;
+    pm_vk_site site = matrix_site(writer, &operands[i].shape, row_limit, column_limit, PM_VK_LANES);
+    pm_vk_write_reader(&site, name, operands[i].expr, (pm_scalar){0});
+    if (!tiles->matrices) continue;
+    site = matrix_site(writer, &operands[i].shape, row_limit, column_limit, 2 * PM_VK_LANES);
+    pm_vk_write_halves_reader(&site, name, operands[i].expr);
+  }
+  pm_tuple scores = operands[0].shape;
+  scores.at[scores.rank - 1] = extent_of(&operands[1], 2);
+  pm_vk_site site = matrix_site(writer, &scores, queries, keys, PM_VK_LANES);
+  pm_vk_write_reader(&site, "load_bias", bias_expr(writer), (pm_scalar){0});
+  site = matrix_site(writer, &part->domain, queries, columns, PM_VK_LANES);
+  pm_vk_write_stores(&site, "store", part->stores.items, part->stores.count);
+}
+
+void pm_vk_generate_attention(pm_vk_writer *writer) {
+  const pm_operand *operands = writer->kernel->operands;
+  const pm_attention_attributes *attributes = &writer->kernel->anchor->as.attention;
+  tiling tiles = choose_tiling(writer);
+  write_accessors(writer, &tiles);
+
+  pm_tuple batches = pm_vk_batch_shape(writer->kernel);
+  const pm_index *query_tiles = pm_index_ceil_div_by(extent_of(&operands[0], 2), QUERIES);
+  const pm_index *result_tiles = pm_index_ceil_div_by(extent_of(&operands[2], 1), tiles.result_columns);
+  pm_vk_define_size(writer, "KEYS", extent_of(&operands[1], 2));
+  pm_vk_define_size(writer, "QUERY_TILES", query_tiles);
+  pm_vk_define_size(writer, "RESULT_TILES", result_tiles);
+  pm_vk_define_size(writer, "DEPTH_VECTORS", pm_index_div_by(tiles.depth, PM_VK_LANES));
+  pm_vk_define_number(writer, "RESULT_VECTORS", tiles.result_columns / PM_VK_LANES);
+  pm_vk_define_number(writer, "BLOCK_KEYS", tiles.block_keys);
+  pm_vk_define(writer, "SCALE", "%s", pm_vk_literal(writer, PM_FLOAT32, (pm_scalar){.f = attributes->scale}));
+  pm_vk_define(writer, "CAUSAL", "%s", attributes->causal ? "true" : "false");
+  pm_vk_define(writer, "HIDDEN_ROW", "%s", attributes->hidden_rows_nan ? "NAN" : "0");
+  pm_vk_set_grid(writer, PM_VK_WORKGROUP,
+                 pm_index_mul(pm_shape_elements(writer->pool, &batches), pm_index_mul(query_tiles, result_tiles)));
+  writer->uses_functions = true;
+  if (tiles.matrices) pm_vk_use_matrices(writer);
+  pm_vk_use_teams(writer, TEAM, 1);
+  pm_vk_add_template(writer, "attention");
+  pm_vk_add_template(writer, tiles.matrices ? "attention_matrices" : "attention_registers");
+}

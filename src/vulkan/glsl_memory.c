@@ -1,0 +1,208 @@
+#include "vulkan/glsl_memory.h"
+
+/* An element's place. A buffer is one long row. */
+typedef struct address {
+  pm_value *value;
+  int operand;
+  const pm_index *row, *column;
+} address;
+
+const char *pm_vk_type(pm_vk_writer *writer, pm_dtype dtype) {
+  writer->uses_int64 |= dtype == PM_INT64;
+  if (dtype == PM_INT64) return "long4";
+  return pm_dtype_is_float(dtype) ? "vec4" : "ivec4";
+}
+
+static address address_of(pm_vk_scope *scope, pm_value *value, const pm_tuple *coords, bool written) {
+  const pm_representation *representation = &value->representation;
+  pm_tuple stored = pm_value_stored_shape(value), extents[2] = {{0}}, ordered[2] = {{0}};
+  for (int i = 0; i < stored.rank; i++) {
+    bool in_row = !representation->texture || i >= representation->row_axes;
+    pm_tuple_push(&extents[in_row], stored.at[i]);
+    pm_tuple_push(&ordered[in_row], coords->at[representation->order[i]]);
+  }
+  pm_index_pool *pool = scope->writer->pool;
+  return (address){value, pm_vk_operand_number(scope->writer, value, written),
+                   pm_shape_flatten(pool, &extents[0], &ordered[0]), pm_shape_flatten(pool, &extents[1], &ordered[1])};
+}
+
+static bool uses_lane(const address *at) {
+  return pm_index_uses_axis(at->row, PM_VK_LANE) || pm_index_uses_axis(at->column, PM_VK_LANE);
+}
+
+/* The number of the aligned vector that the lanes make up, or NULL if they make up none. */
+static const pm_index *whole_vector(const address *at, int lanes) {
+  const pm_index *stride = pm_index_stride(at->column, PM_VK_LANE), *first = pm_vk_at_lane(at->column, 0);
+  bool neighbours = stride && pm_index_is(stride, 1) && !pm_index_uses_axis(at->row, PM_VK_LANE);
+  return neighbours && pm_index_proves_multiple(first, lanes) ? pm_index_div_by(first, lanes) : NULL;
+}
+
+static const char *words(pm_vk_scope *scope, const address *at, unsigned width, const char *position) {
+  scope->writer->dispatch.operands.items[at->operand].widths |= width;
+  return pm_format(scope->writer->arena, "t%d_%u(%s)", at->operand, width, position);
+}
+
+static const char *texel(pm_vk_scope *scope, const address *at, const char *x, int lane) {
+  return pm_format(scope->writer->arena, "t%d, ivec2(%s, %s)", at->operand, x,
+                   pm_vk_index(scope, pm_vk_at_lane(at->row, lane)));
+}
+
+static const char *load_vector(pm_vk_scope *scope, const address *at, const pm_index *vector) {
+  pm_arena *arena = scope->writer->arena;
+  pm_dtype dtype = at->value->representation.dtype;
+  const char *position = pm_vk_index(scope, vector), *name = pm_dtype_name(dtype);
+  unsigned width = (unsigned)pm_dtype_size(dtype);
+  if (at->value->representation.texture) return pm_format(arena, "texelFetch(%s, 0)", texel(scope, at, position, 0));
+  if (dtype == PM_FLOAT16) return pm_format(arena, "unpack_halves(%s)", words(scope, at, width, position));
+  if (width < 4) return pm_format(arena, "decode_%s(spread(%s))", name, words(scope, at, width, position));
+  if (width == 4) return pm_format(arena, "decode_%s(%s)", name, words(scope, at, width, position));
+  const char *first = words(scope, at, 4, pm_format(arena, "2 * (%s)", position));
+  return pm_format(arena, "decode_int64(%s, %s)", first,
+                   words(scope, at, 4, pm_format(arena, "2 * (%s) + 1", position)));
+}
+
+/* One lane: a float from a texture, a uvec2 for int64, and else a uint with the element in its low bits. */
+static const char *load_element(pm_vk_scope *scope, const address *at, int lane) {
+  pm_arena *arena = scope->writer->arena;
+  size_t size = pm_dtype_size(at->value->representation.dtype);
+  const char *position = pm_vk_index(scope, pm_vk_at_lane(at->column, lane));
+  if (!at->value->representation.texture && size >= 4) return words(scope, at, (unsigned)size / 4, position);
+  position = pm_vk_local(scope, "int", position);
+  if (at->value->representation.texture) {
+    return pm_format(arena, "texelFetch(%s, 0)[%s & 3]", texel(scope, at, pm_format(arena, "%s >> 2", position), lane),
+                     position);
+  }
+  const char *word = words(scope, at, 1, pm_format(arena, "%s >> %d", position, size == 1 ? 2 : 1));
+  return pm_format(arena, "%s >> (%s & %d) * %d", word, position, size == 1 ? 3 : 1, 8 * (int)size);
+}
+
+static void name_data_coords(pm_vk_scope *scope, const pm_expr *load, const char *const *indices, int lane) {
+  for (int i = 0; i < load->arg_count; i++) {
+    scope->coords[PM_VK_FIRST_DATA_AXIS + i] =
+        pm_format(scope->writer->arena, "int(%s.low.%c)", indices[i], "xyzw"[lane]);
+  }
+}
+
+static const char *guarded(pm_vk_scope *scope, const char *condition, const char *loaded, const char *zero) {
+  return condition ? pm_format(scope->writer->arena, "%s ? %s : %s", condition, loaded, zero) : loaded;
+}
+
+static const char *load_lanes(pm_vk_scope *scope, const address *at, const pm_expr *load, const char *const *indices,
+                              pm_guard_list guards, int distinct) {
+  pm_arena *arena = scope->writer->arena;
+  const pm_representation *representation = &at->value->representation;
+  const char *type = representation->dtype == PM_INT64 ? "uvec2" : "uint", *lanes[PM_VK_LANES];
+  if (representation->texture) type = "float";
+  for (int lane = 0; lane < PM_VK_LANES; lane++) {
+    lanes[lane] = lane ? lanes[0] : NULL;
+    if (lane >= distinct) continue;
+    name_data_coords(scope, load, indices, lane);
+    const char *element = load_element(scope, at, lane), *condition = pm_vk_condition(scope, guards, lane);
+    lanes[lane] = pm_vk_local(scope, type, guarded(scope, condition, element, pm_format(arena, "%s(0)", type)));
+  }
+  if (representation->dtype == PM_INT64) {
+    return pm_format(arena, "decode_int64(uvec4(%s, %s), uvec4(%s, %s))", lanes[0], lanes[1], lanes[2], lanes[3]);
+  }
+  const char *list = pm_format(arena, "%s, %s, %s, %s", lanes[0], lanes[1], lanes[2], lanes[3]);
+  if (representation->texture) return pm_format(arena, "vec4(%s)", list);
+  return pm_format(arena, "decode_%s(uvec4(%s))", pm_dtype_name(representation->dtype), list);
+}
+
+static bool all_uniform(pm_guard_list guards, int lanes) {
+  for (int i = 0; i < guards.count; i++) {
+    if (!pm_vk_uniform_guard(guards.items[i], lanes)) return false;
+  }
+  return true;
+}
+
+const char *pm_vk_load(pm_vk_scope *scope, const pm_expr *load, const char *const *indices) {
+  pm_arena *arena = scope->writer->arena;
+  pm_guard_list guards = pm_vk_join_guards(arena, load->guards, (pm_guard_list){0});
+  pm_tuple coords = load->coords;
+  bool lanes_agree = all_uniform(guards, PM_VK_LANES);
+  for (int axis = 0, arg = 0; axis < coords.rank; axis++) {
+    if (coords.at[axis]) continue;
+    const pm_index *extent = load->value->shape.at[axis];
+    /* A failed check gives index 0, which an empty table lacks too. */
+    PM_PUSH(arena, &guards, pm_index_offset(extent, -1));
+    lanes_agree &= !(load->args[arg]->axes >> PM_VK_LANE & 1);
+    coords.at[axis] = pm_index_coord(PM_VK_FIRST_DATA_AXIS + arg++, extent);
+  }
+  address at = address_of(scope, load->value, &coords, false);
+  if (lanes_agree && !uses_lane(&at)) return load_lanes(scope, &at, load, indices, guards, 1);
+  /* Lane 0 is never padding, and memory is padded to whole vectors, so a vector needs no lane guard. */
+  const pm_index *vector = lanes_agree ? whole_vector(&at, PM_VK_LANES) : NULL;
+  if (!vector)
+    return load_lanes(scope, &at, load, indices, pm_vk_join_guards(arena, guards, scope->lane_guards), PM_VK_LANES);
+  name_data_coords(scope, load, indices, 0);
+  const char *zero =
+      load->dtype == PM_INT64 ? "long_of(0u, 0)" : pm_format(arena, "%s(0)", pm_vk_type(scope->writer, load->dtype));
+  const char *loaded = load_vector(scope, &at, vector);
+  return guarded(scope, pm_vk_condition(scope, guards, 0), loaded, zero);
+}
+
+const char *pm_vk_load_halves(pm_vk_scope *scope, const pm_expr *load) {
+  enum { LANES = 2 * PM_VK_LANES };
+  if (load->kind != PM_EXPR_LOAD || load->arg_count || scope->lane_guards.count || !all_uniform(load->guards, LANES))
+    return NULL;
+  if (load->value->representation.dtype != PM_FLOAT16 || load->value->representation.texture) return NULL;
+  address at = address_of(scope, load->value, &load->coords, false);
+  const pm_index *vector = whole_vector(&at, LANES);
+  if (!vector) return NULL;
+  const char *loaded = words(scope, &at, 4, pm_vk_index(scope, vector));
+  return guarded(scope, pm_vk_condition(scope, load->guards, 0), loaded, "uvec4(0)");
+}
+
+static const char *encode(pm_arena *arena, pm_dtype dtype, const char *lanes) {
+  switch (dtype) {
+    case PM_FLOAT32: return pm_format(arena, "floatBitsToUint(%s)", lanes);
+    case PM_FLOAT16: return pm_format(arena, "pack_halves(round_float16(%s))", lanes);
+    case PM_BFLOAT16: return pm_format(arena, "join16(floatBitsToUint(round_bfloat16(%s)) >> 16)", lanes);
+    case PM_INT32: return pm_format(arena, "uvec4(%s)", lanes);
+    default: return pm_format(arena, "join%d(uvec4(%s))", 8 * (int)pm_dtype_size(dtype), lanes);
+  }
+}
+
+static void store_vector(pm_vk_scope *scope, const address *at, const pm_index *vector, const char *lanes) {
+  pm_arena *arena = scope->writer->arena;
+  pm_dtype dtype = at->value->representation.dtype;
+  const char *position = pm_vk_index(scope, vector);
+  if (at->value->representation.texture) {
+    const char *place = texel(scope, at, position, 0);
+    pm_text_printf(&scope->body, "  imageStore(%s, %s(%s));\n", place, dtype == PM_FLOAT16 ? "round_float16" : "",
+                   lanes);
+  } else if (dtype == PM_INT64) {
+    for (int half = 0; half < 2; half++) {
+      const char *place = words(scope, at, 4, pm_format(arena, "2 * (%s) + %d", position, half));
+      pm_text_printf(&scope->body, "  %s = uvec4(words_of(%s, %d), words_of(%s, %d));\n", place, lanes, 2 * half, lanes,
+                     2 * half + 1);
+    }
+  } else {
+    const char *place = words(scope, at, (unsigned)pm_dtype_size(dtype), position);
+    pm_text_printf(&scope->body, "  %s = %s;\n", place, encode(arena, dtype, lanes));
+  }
+}
+
+void pm_vk_store(pm_vk_scope *scope, pm_value *value, const pm_tuple *coords, const char *lanes) {
+  pm_arena *arena = scope->writer->arena;
+  pm_dtype dtype = value->representation.dtype;
+  address at = address_of(scope, value, coords, true);
+  const pm_index *vector = whole_vector(&at, PM_VK_LANES);
+  bool whole_words = pm_dtype_size(dtype) >= 4 && !value->representation.texture;
+  if (!vector && !whole_words) {
+    /* The plan has made sure that a lone narrow element has a vector to itself. */
+    PM_ASSERT(!uses_lane(&at) && pm_index_proves_multiple(at.column, PM_VK_LANES));
+    vector = pm_index_div_by(at.column, PM_VK_LANES);
+  }
+  if (vector) {
+    store_vector(scope, &at, vector, lanes);
+    return;
+  }
+  for (int lane = 0; lane < (uses_lane(&at) ? PM_VK_LANES : 1); lane++) {
+    const char *place = load_element(scope, &at, lane), *condition = pm_vk_condition(scope, scope->lane_guards, lane);
+    const char *bits = dtype == PM_INT64 ? pm_format(arena, "words_of(%s, %d)", lanes, lane)
+                                         : pm_format(arena, "%s[%d]", encode(arena, dtype, lanes), lane);
+    pm_text_printf(&scope->body, "  %s%s = %s;\n", condition ? pm_format(arena, "if (%s) ", condition) : "", place,
+                   bits);
+  }
+}

@@ -1,0 +1,59 @@
+// Attention that never stores the scores. A workgroup takes TEAMS queries, one for each team, through the keys in blocks.
+// It keeps a running maximum and sum, and rescales what it has gathered whenever the maximum grows.
+// A member owns every TEAM-th vector of its query's scores, and of its result.
+
+#define OWN_SCORES (BLOCK_KEYS / 4 / TEAM)
+#define OWN_RESULTS ((RESULT_VECTORS + TEAM - 1) / TEAM)
+
+vec4 scores[OWN_SCORES], results[OWN_RESULTS];
+
+// These come from attention_registers.glsl or attention_matrices.glsl.
+void prepare(int batch, int first_query);
+void find_scores(int batch, int first_query, int first_key);
+void add_values(int batch, int first_key, int first_vector);
+
+// Masks the scores and turns them into weights. Returns the factor for what was gathered before.
+float weigh(int batch, int query, int first_key, inout float peak, inout vec4 total) {
+  vec4 largest = vec4(peak);
+  [[unroll]] for (int i = 0; i < OWN_SCORES; i++) {
+    int vector = first_key / 4 + i * TEAM + MEMBER;
+    bvec4 seen = lessThan(4 * vector + LANES, ivec4(CAUSAL ? min(KEYS, query + 1) : KEYS));
+    scores[i] = mix(vec4(-INFINITY), scores[i] * SCALE + load_bias(batch, query, vector), seen);
+    largest = max(largest, scores[i]);
+  }
+  COMBINE_LANES(largest, max)
+  COMBINE_TEAM(largest, max)
+  float base = largest.x == -INFINITY ? 0 : largest.x, factor = exp(peak - base);
+  peak = largest.x;
+  total *= factor;
+  [[unroll]] for (int i = 0; i < OWN_SCORES; i++) {
+    scores[i] = op_exp(scores[i] - base);
+    total += scores[i];
+  }
+  return factor;
+}
+
+void main() {
+  if (GROUP >= GROUPS) return;
+  int first_query = GROUP % QUERY_TILES * TEAMS, query = first_query + TEAM_NUMBER;
+  int first_vector = GROUP / QUERY_TILES % RESULT_TILES * RESULT_VECTORS, batch = GROUP / (QUERY_TILES * RESULT_TILES);
+  float peak = -INFINITY;
+  vec4 total = vec4(0);
+  [[unroll]] for (int i = 0; i < OWN_RESULTS; i++) results[i] = vec4(0);
+
+  prepare(batch, first_query);
+  int end = CAUSAL ? min(KEYS, first_query + TEAMS) : KEYS;
+  [[dont_unroll]] for (int first_key = 0; first_key < end; first_key += BLOCK_KEYS) {
+    find_scores(batch, first_query, first_key);
+    float factor = weigh(batch, query, first_key, peak, total);
+    [[unroll]] for (int i = 0; i < OWN_RESULTS; i++) results[i] *= factor;
+    add_values(batch, first_key, first_vector);
+  }
+
+  COMBINE_LANES(total, op_add)
+  COMBINE_TEAM(total, op_add)
+  [[unroll]] for (int i = 0; i < OWN_RESULTS; i++) {
+    vec4 result = total.x == 0 ? vec4(HIDDEN_ROW) : results[i] / total.x;
+    if (i * TEAM + MEMBER < RESULT_VECTORS) store(batch, query, first_vector + i * TEAM + MEMBER, result);
+  }
+}

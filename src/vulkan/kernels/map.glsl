@@ -1,0 +1,3 @@
+// One vector for each invocation.
+
+void main() { store(GROUP * WORKGROUP + THREAD); }

@@ -1,0 +1,85 @@
+// A tiled product on cooperative matrices. Subgroups share the tile along m, n and k. Sharing along k gives a small
+// tile a deep block, and so keeps many bytes in flight, which is what a product at batch 1 is bound by.
+// The next block is fetched into registers while this one is multiplied.
+
+#define DEPTH (TILE_K / 8)
+#define PITCH (DEPTH + 1) // odd, to spread the rows over the banks
+#define FETCH_ROWS (WORKGROUP / DEPTH)
+#define START_B (TILE_M * PITCH)
+#define SUMS_PITCH (TILE_N / 4 + 1)
+#define OWN_M (TILE_M / SPLIT_M)
+#define OWN_N (TILE_N / SPLIT_N)
+#define OWN_K (TILE_K / SPLIT_K)
+
+// Holds both operands' blocks, and at the end each k-share's sums.
+shared uvec4 tile[max((TILE_M + TILE_N) * PITCH, SPLIT_K * TILE_M * SUMS_PITCH)];
+
+uvec4 next_a[TILE_M / FETCH_ROWS], next_b[TILE_N / FETCH_ROWS];
+Sums sums[OWN_M / MATRIX_M][OWN_N / MATRIX_N];
+
+void fetch(int batch, int first_m, int first_n, int block) {
+  int k = block * DEPTH + THREAD % DEPTH, row = THREAD / DEPTH;
+  [[unroll]] for (int i = 0; i < next_b.length(); i++) next_b[i] = load_b_halves(batch, first_n + i * FETCH_ROWS + row, k);
+  [[unroll]] for (int i = 0; i < next_a.length(); i++) next_a[i] = load_a_halves(batch, first_m + i * FETCH_ROWS + row, k);
+}
+
+void share_fetched() {
+  int at = THREAD / DEPTH * PITCH + THREAD % DEPTH;
+  [[unroll]] for (int i = 0; i < next_b.length(); i++) tile[START_B + i * FETCH_ROWS * PITCH + at] = next_b[i];
+  [[unroll]] for (int i = 0; i < next_a.length(); i++) tile[i * FETCH_ROWS * PITCH + at] = next_a[i];
+}
+
+void multiply_block(int own_m, int own_n, int own_k) {
+  [[unroll]] for (int k = 0; k < OWN_K; k += MATRIX_K) {
+    Right b[OWN_N / MATRIX_N];
+    [[unroll]] for (int j = 0; j < b.length(); j++) {
+      coopMatLoad(b[j], tile, START_B + (own_n + j * MATRIX_N) * PITCH + (own_k + k) / 8, PITCH, BY_COLUMNS);
+    }
+    [[unroll]] for (int i = 0; i < sums.length(); i++) {
+      Left a;
+      coopMatLoad(a, tile, (own_m + i * MATRIX_M) * PITCH + (own_k + k) / 8, PITCH, BY_ROWS);
+      [[unroll]] for (int j = 0; j < b.length(); j++) sums[i][j] = coopMatMulAdd(a, b[j], sums[i][j]);
+    }
+  }
+}
+
+void store_tile(int batch, int first_m, int first_n) {
+  [[unroll]] for (int first = 0; first < TILE_M * TILE_N / 4; first += WORKGROUP) {
+    int m = (first + THREAD) / (TILE_N / 4), column = (first + THREAD) % (TILE_N / 4);
+    if (m >= TILE_M) break;
+    vec4 total = vec4(0);
+    [[unroll]] for (int share = 0; share < SPLIT_K; share++) {
+      total += uintBitsToFloat(tile[(share * TILE_M + m) * SUMS_PITCH + column]);
+    }
+    store(batch, first_m + m, first_n / 4 + column, total);
+  }
+}
+
+void main() {
+  if (GROUP >= GROUPS) return;
+  int first_m = GROUP % TILES_M * TILE_M, first_n = GROUP / TILES_M % TILES_N * TILE_N;
+  int batch = GROUP / (TILES_M * TILES_N), subgroup = int(gl_SubgroupID);
+  int own_m = subgroup % SPLIT_M * OWN_M, own_n = subgroup / SPLIT_M % SPLIT_N * OWN_N;
+  int share = subgroup / (SPLIT_M * SPLIT_N);
+  [[unroll]] for (int i = 0; i < sums.length(); i++) {
+    [[unroll]] for (int j = 0; j < sums[0].length(); j++) sums[i][j] = Sums(0);
+  }
+
+  if (BLOCKS > 0) fetch(batch, first_m, first_n, 0);
+  [[dont_unroll]] for (int block = 0; block < BLOCKS; block++) {
+    share_fetched();
+    barrier();
+    if (block + 1 < BLOCKS) fetch(batch, first_m, first_n, block + 1);
+    multiply_block(own_m, own_n, share * OWN_K);
+    barrier();
+  }
+
+  [[unroll]] for (int i = 0; i < sums.length(); i++) {
+    [[unroll]] for (int j = 0; j < sums[0].length(); j++) {
+      int at = (share * TILE_M + own_m + i * MATRIX_M) * SUMS_PITCH + (own_n + j * MATRIX_N) / 4;
+      coopMatStore(sums[i][j], tile, at, SUMS_PITCH, BY_ROWS);
+    }
+  }
+  barrier();
+  store_tile(batch, first_m, first_n);
+}

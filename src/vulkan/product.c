@@ -1,0 +1,201 @@
+#include "vulkan/product.h"
+
+#include "base/checked.h"
+#include "graph/build.h"
+
+enum { FEW_ROWS = 4, PACKED_ROW_ALIGNMENT = 8 };
+
+/* The product, with the limits that its template keeps the coordinates under. Sibling parts lie side by side along n,
+ * each from a multiple of four. */
+typedef struct layout {
+  pm_vk_writer *writer;
+  const pm_vk_product *product;
+  const pm_index *n, *m_limit, *n_limit, *k_limit;
+  const pm_expr *packed_weights;
+} layout;
+
+bool pm_vk_has_few_rows(const pm_kernel *kernel) {
+  const pm_tuple *a = &kernel->operands[0].shape;
+  return kernel->kind == PM_KERNEL_MATMUL && a->at[a->rank - 2]->max <= FEW_ROWS;
+}
+
+int64_t pm_vk_packed_weight_bytes(const pm_kernel *kernel) {
+  int64_t bytes = 0;
+  for (int p = 0; p < kernel->parts.count; p++) {
+    const pm_operand *weights = &kernel->parts.items[p].weights;
+    int n_axis = kernel->kind == PM_KERNEL_MATMUL, run_axis = !n_axis;
+    int64_t row = 1;
+    for (int axis = 0; axis < weights->shape.rank; axis++) {
+      int64_t extent = weights->shape.at[axis]->constant;
+      if (axis != n_axis) row *= axis == run_axis ? pm_round_up(extent, PM_VK_LANES) : extent;
+    }
+    int64_t rows = pm_round_up(weights->shape.at[n_axis]->constant, PM_VK_LANES);
+    bytes += rows * pm_round_up(row, PACKED_ROW_ALIGNMENT) * (int64_t)pm_dtype_size(weights->dtype);
+  }
+  return bytes;
+}
+
+const pm_expr *pm_vk_add_packed_weights(pm_vk_writer *writer, pm_tuple shape, pm_vk_piece_list pieces) {
+  const pm_node *anchor = writer->kernel->anchor;
+  pm_value *value = PM_NEW(writer->arena, pm_value);
+  *value = (pm_value){.id = -1, .role = PM_VALUE_CONSTANT, .dtype = anchor->dtype, .shape = shape, .node = anchor};
+  pm_value_represent(value,
+                     pm_dense_representation(pm_vk_stored_dtype(anchor->dtype, writer->half_precision), shape.rank));
+  int number = pm_vk_operand_number(writer, value, false);
+  writer->dispatch.operands.items[number].pieces = pieces;
+  return pm_expr_load(&writer->exprs, value);
+}
+
+static const pm_index *part_columns(const layout *self, int part) {
+  const pm_tuple *domain = &self->writer->kernel->parts.items[part].domain;
+  return pm_index_div_by(domain->at[self->product->column_axis], self->product->column_batches);
+}
+
+static const pm_index *columns_before(const layout *self, int part) {
+  const pm_index *columns = pm_index_constant(self->writer->pool, 0);
+  for (int p = 0; p < part; p++) columns = pm_index_add(columns, pm_vk_round_up(part_columns(self, p), PM_VK_LANES));
+  return columns;
+}
+
+/* [batch, n, k], which suits every tile, so that one copy can serve kernels for different sizes. */
+static const pm_expr *pack_weights(const layout *self) {
+  const pm_vk_product *product = self->product;
+  const pm_kernel *kernel = self->writer->kernel;
+  int64_t row_pitch = pm_round_up(product->k->constant, PACKED_ROW_ALIGNMENT);
+  pm_vk_piece_list pieces = {0};
+  for (int p = 0; p < kernel->parts.count; p++) {
+    pm_vk_piece piece = {pm_build_permute((pm_node *)kernel->parts.items[p].weights.constant, product->weight_order),
+                         columns_before(self, p)->constant * row_pitch,
+                         product->run->constant,
+                         product->run_pitch->constant,
+                         product->runs->constant,
+                         row_pitch};
+    PM_PUSH(self->writer->arena, &pieces, piece);
+  }
+  pm_tuple shape = {3, {product->batches, self->n, pm_index_constant(self->writer->pool, row_pitch)}};
+  return pm_vk_add_packed_weights(self->writer, shape, pieces);
+}
+
+static const pm_index *open_site(const layout *self, pm_vk_site *out_site) {
+  *out_site = (pm_vk_site){.writer = self->writer};
+  return pm_vk_site_parameter(out_site, "batch", self->product->batches, self->product->batches);
+}
+
+static void write_operand_readers(const layout *self, int lanes) {
+  const pm_vk_product *product = self->product;
+  const pm_kernel *kernel = self->writer->kernel;
+  pm_vk_site a, b;
+  const pm_index *batch = open_site(self, &a), *m = pm_vk_site_parameter(&a, "m", self->m_limit, product->m);
+  product->locate_a(&a, batch, m, pm_vk_site_vectors(&a, "k", lanes, self->k_limit, product->k));
+
+  open_site(self, &b);
+  const pm_expr *weights = self->packed_weights ? self->packed_weights : kernel->parts.items[0].weights.expr;
+  const pm_index *n =
+      pm_vk_site_parameter(&b, "n", self->n_limit, self->packed_weights ? self->n : part_columns(self, 0));
+  if (self->packed_weights) {
+    b.coords =
+        (pm_tuple){3, {batch, n, pm_vk_site_vectors(&b, "k", lanes, self->k_limit, weights->value->shape.at[2])}};
+  } else {
+    product->locate_b(&b, batch, n, pm_vk_site_vectors(&b, "k", lanes, self->k_limit, product->k));
+  }
+  if (lanes == PM_VK_LANES) {
+    pm_vk_write_reader(&a, "load_a", kernel->operands[0].expr, (pm_scalar){0});
+    pm_vk_write_reader(&b, "load_b", weights, (pm_scalar){0});
+  } else {
+    pm_vk_write_halves_reader(&a, "load_a", kernel->operands[0].expr);
+    pm_vk_write_halves_reader(&b, "load_b", weights);
+  }
+}
+
+static void write_stores(const layout *self) {
+  pm_vk_writer *writer = self->writer;
+  pm_text calls = {.arena = writer->arena};
+  for (int p = 0; p < writer->kernel->parts.count; p++) {
+    const pm_part *part = &writer->kernel->parts.items[p];
+    pm_vk_site site;
+    const pm_index *batch = open_site(self, &site),
+                   *m = pm_vk_site_parameter(&site, "m", self->m_limit, self->product->m);
+    const pm_index *n = pm_vk_site_vectors(&site, "n", PM_VK_LANES, self->n_limit, self->n_limit);
+    n = pm_index_sub(n, columns_before(self, p));
+    pm_vk_site_guard(&site, n, part_columns(self, p));
+    self->product->locate_result(&site, batch, m, n);
+    pm_vk_write_stores(&site, pm_format(writer->arena, "store%d", p), part->stores.items, part->stores.count);
+    pm_text_printf(&calls, "  store%d(batch, m, n, anchor);\n", p);
+  }
+  pm_text_printf(&writer->accessors, "\nvoid store(int batch, int m, int n, vec4 anchor) {\n%s}\n", calls.data);
+}
+
+static void write_prologue(const layout *self) {
+  const pm_vk_product *product = self->product;
+  const pm_index *rows = pm_index_mul(product->batches, product->m);
+  pm_vk_site site = {.writer = self->writer};
+  const pm_index *row = pm_vk_site_parameter(&site, "row", rows, rows);
+  product->locate_a(&site, pm_index_div(row, product->m), pm_index_mod(row, product->m),
+                    pm_vk_site_vectors(&site, "step", PM_VK_LANES, self->k_limit, product->k));
+  pm_vk_write_reductions(&site, true);
+}
+
+static void generate_matrix_vector(layout *self) {
+  enum { LEAST_TURNS = 4 };
+  pm_vk_writer *writer = self->writer;
+  const pm_vk_product *product = self->product;
+  const pm_index *rows = pm_index_mul(product->batches, product->m);
+  int team = 1;
+  while (team < PM_VK_WORKGROUP &&
+         2 * team * PM_VK_LANES * (team < 16 ? 1 : LEAST_TURNS) <= pm_index_example(product->k))
+    team *= 2;
+  int group_columns = PM_VK_WORKGROUP / team * PM_VK_LANES;
+  self->m_limit = product->m;
+  self->n_limit = pm_vk_round_up(self->n, group_columns);
+  self->k_limit = pm_vk_round_up(product->k, (int64_t)team * PM_VK_LANES);
+  write_prologue(self);
+  write_operand_readers(self, PM_VK_LANES);
+  write_stores(self);
+  pm_vk_define_size(writer, "M", product->m);
+  pm_vk_define_size(writer, "ROWS", rows);
+  pm_vk_define_turns(writer, pm_index_div_by(self->k_limit, (int64_t)team * PM_VK_LANES));
+  pm_vk_set_grid(writer, PM_VK_WORKGROUP, pm_index_mul(rows, pm_index_div_by(self->n_limit, group_columns)));
+  pm_vk_use_teams(writer, team, 1);
+  pm_vk_add_template(writer, "matrix_vector");
+}
+
+static void generate_tiled(layout *self) {
+  pm_vk_writer *writer = self->writer;
+  const pm_vk_product *product = self->product;
+  pm_vk_product_size size = {pm_index_example(product->batches), pm_index_example(product->m),
+                             pm_index_example(self->n), pm_index_example(product->k)};
+  pm_vk_tile tile;
+  bool matrices = pm_vk_may_use_matrices(writer) && pm_vk_choose_matrix_tile(writer->limits, size, &tile);
+  if (!matrices) tile = pm_vk_choose_register_tile(writer->limits, size);
+  const pm_index *tiles_m = pm_index_ceil_div_by(product->m, tile.m), *tiles_n = pm_index_ceil_div_by(self->n, tile.n);
+  self->m_limit = pm_index_scale(tiles_m, tile.m);
+  self->n_limit = pm_index_scale(tiles_n, tile.n);
+  self->k_limit = pm_vk_round_up(product->k, tile.k);
+  write_operand_readers(self, PM_VK_LANES);
+  if (matrices) write_operand_readers(self, 2 * PM_VK_LANES);
+  write_stores(self);
+
+  const struct {
+    const char *name;
+    int value;
+  } numbers[] = {{"TILE_M", tile.m},        {"TILE_N", tile.n},        {"TILE_K", tile.k},
+                 {"SPLIT_M", tile.split_m}, {"SPLIT_N", tile.split_n}, {"SPLIT_K", tile.split_k}};
+  for (int i = 0; i < PM_COUNT_OF(numbers); i++) pm_vk_define_number(writer, numbers[i].name, numbers[i].value);
+  pm_vk_define_size(writer, "TILES_M", tiles_m);
+  pm_vk_define_size(writer, "TILES_N", tiles_n);
+  pm_vk_define_size(writer, "BLOCKS", pm_index_div_by(self->k_limit, tile.k));
+  pm_vk_set_grid(writer, tile.workgroup_size, pm_index_mul(product->batches, pm_index_mul(tiles_m, tiles_n)));
+  if (matrices) pm_vk_use_matrices(writer);
+  pm_vk_add_template(writer, matrices ? "product_matrices" : "product_registers");
+}
+
+void pm_vk_generate_product(pm_vk_writer *writer, const pm_vk_product *product) {
+  layout self = {.writer = writer, .product = product};
+  self.n = columns_before(&self, writer->kernel->parts.count);
+  if (writer->kernel->parts.items[0].weights.constant) self.packed_weights = pack_weights(&self);
+  if (pm_vk_has_few_rows(writer->kernel)) {
+    generate_matrix_vector(&self);
+  } else {
+    generate_tiled(&self);
+  }
+}

@@ -1,0 +1,47 @@
+/* Matmul and convolution are one product, result[batch, m, n] = sum over k of a[batch, m, k] * b[batch, n, k]. They
+ * differ only in how those coordinates map to their tensors. */
+#ifndef PM_VULKAN_PRODUCT_H
+#define PM_VULKAN_PRODUCT_H
+
+#include "vulkan/generate.h"
+
+/* Sets the site's coordinates, and may add guards. */
+typedef void (*pm_vk_locator)(pm_vk_site *site, const pm_index *batch, const pm_index *row, const pm_index *column);
+
+typedef struct pm_vk_product {
+  const pm_index *batches, *m, *k;
+  /* k is made of `runs` runs of `run` elements, each padded to `run_pitch`. */
+  const pm_index *runs, *run, *run_pitch;
+  pm_vk_locator locate_a;      /* (batch, m, k) */
+  pm_vk_locator locate_b;      /* (batch, n, k), for weights that are computed */
+  pm_vk_locator locate_result; /* (batch, m, n) */
+  int column_axis;             /* the axis of each part's domain that holds n, once for each of `column_batches` */
+  int64_t column_batches;
+  const int *weight_order; /* takes constant weights to [batch and n, k...] */
+} pm_vk_product;
+
+void pm_vk_generate_product(pm_vk_writer *writer, const pm_vk_product *product);
+
+/* Adds an operand for packed weights of this shape, and returns a load of it. */
+const pm_expr *pm_vk_add_packed_weights(pm_vk_writer *writer, pm_tuple shape, pm_vk_piece_list pieces);
+/* At most what the kernel's constant weights take when they are packed. */
+int64_t pm_vk_packed_weight_bytes(const pm_kernel *kernel);
+/* Whether the kernel is a matmul whose time goes to reading its weights. */
+bool pm_vk_has_few_rows(const pm_kernel *kernel);
+
+/* A workgroup's share of the product. With matrices, its subgroups split it along each axis. */
+typedef struct pm_vk_tile {
+  int m, n, k;
+  int split_m, split_n, split_k;
+  int workgroup_size;
+} pm_vk_tile;
+
+typedef struct pm_vk_product_size {
+  int64_t batches, m, n, k;
+} pm_vk_product_size;
+
+/* Returns false if no tile suits the device. */
+bool pm_vk_choose_matrix_tile(const pm_vk_limits *limits, pm_vk_product_size size, pm_vk_tile *out_tile);
+pm_vk_tile pm_vk_choose_register_tile(const pm_vk_limits *limits, pm_vk_product_size size);
+
+#endif

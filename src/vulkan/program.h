@@ -1,0 +1,41 @@
+/* A compiled segment: pipelines and weights. It never changes, and every context's executor shares it. */
+#ifndef PM_VULKAN_PROGRAM_H
+#define PM_VULKAN_PROGRAM_H
+
+#include "vulkan/memory.h"
+#include "vulkan/shader.h"
+
+typedef struct pm_vk_range {
+  const pm_vk_buffer *buffer;
+  int64_t offset, bytes;
+} pm_vk_range;
+
+typedef struct pm_vk_step {
+  pm_vk_dispatch dispatch;
+  pm_vk_pipeline pipeline;
+  pm_vk_range *constants; /* by operand, for those that are constants */
+  int first_site;         /* what a fault in its first BOUND records */
+} pm_vk_step;
+
+typedef struct pm_vk_program {
+  const pm_vk_device *device;
+  const pm_segment *segment;
+  int step_count; /* one for each kernel */
+  pm_vk_step *steps;
+  pm_node_list bounds; /* by site - 1 */
+  int symbol_count;
+  bool dynamic; /* some shader or grid depends on symbols */
+} pm_vk_program;
+
+/* Where tensors start: on a cache line, and where a binding can. */
+static inline int64_t pm_vk_alignment(const pm_vk_limits *limits) {
+  return limits->buffer_alignment > 128 ? limits->buffer_alignment : 128;
+}
+
+const pm_vk_program *pm_vk_program_create(pm_arena *arena, const pm_vk_device *device, pm_thread_pool *pool,
+                                          pm_segment *segment);
+
+/* Packs and uploads the constants of every step, and sets their `constants`. */
+void pm_vk_upload_constants(pm_arena *arena, pm_thread_pool *pool, pm_vk_program *program);
+
+#endif

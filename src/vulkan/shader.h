@@ -1,0 +1,76 @@
+/* One kernel's shader while it is written, and what its dispatch needs. A generator defines macros and accessors, and
+ * names the templates of kernels/ that use them. */
+#ifndef PM_VULKAN_SHADER_H
+#define PM_VULKAN_SHADER_H
+
+#include "plan/expr.h"
+#include "vulkan/pipeline.h"
+
+/* Some of a constant's elements. The node's own, in row-major order, come in runs of `run`. Each is padded with zeros
+ * to `run_pitch`, and every `row_runs` of them to `row_pitch`. */
+typedef struct pm_vk_piece {
+  const pm_node *node;
+  int64_t first_element, run, run_pitch, row_runs, row_pitch;
+} pm_vk_piece;
+
+typedef PM_LIST(pm_vk_piece) pm_vk_piece_list;
+
+/* A value that the shader touches. */
+typedef struct pm_vk_operand {
+  pm_value *value;
+  bool written;
+  unsigned widths;         /* the numbers of words, 1, 2 and 4, that it is accessed in */
+  pm_vk_piece_list pieces; /* for weights that the generator packs; they are no value of the segment */
+  int binding;
+} pm_vk_operand;
+
+enum { PM_VK_NO_BINDING = -1 };
+
+typedef struct pm_vk_dispatch {
+  pm_vk_shader shader;
+  const pm_index *groups;
+  PM_LIST(pm_vk_operand) operands;
+  /* Where bindings are scarce, the buffers that are read share one, as do those that are written, and the constants.
+   * Push constant 1 + i is then operand i's offset in its binding, in units of 16 bytes. */
+  bool shares_bindings;
+  int sizes_binding, fault_binding;
+  pm_node_list bounds; /* a fault in bounds[i] records push constant 0 plus i */
+} pm_vk_dispatch;
+
+typedef struct pm_vk_writer {
+  pm_arena *arena;
+  const pm_vk_limits *limits;
+  const pm_kernel *kernel;
+  bool half_precision;
+  pm_index_pool *pool;
+  pm_expr_pool exprs;
+  pm_vk_dispatch dispatch;
+  pm_text defines, accessors, templates;
+  PM_LIST(int) symbols; /* the shader's size s<i> is the graph's symbol symbols[i] */
+  bool uses_int64, uses_functions, uses_matrices;
+} pm_vk_writer;
+
+pm_vk_writer *pm_vk_writer_create(pm_arena *arena, const pm_vk_limits *limits, const pm_kernel *kernel,
+                                  bool half_precision);
+
+void pm_vk_define(pm_vk_writer *writer, const char *name, const char *format, ...) PM_PRINTF(3, 4);
+void pm_vk_define_number(pm_vk_writer *writer, const char *name, int64_t number);
+void pm_vk_define_size(pm_vk_writer *writer, const char *name, const pm_index *size);
+/* Defines TURNS, and UNROLL_STEPS to suit it. */
+void pm_vk_define_turns(pm_vk_writer *writer, const pm_index *turns);
+/* Adds team.glsl. */
+void pm_vk_use_teams(pm_vk_writer *writer, int team, int stride);
+/* Adds matrices.glsl. */
+void pm_vk_use_matrices(pm_vk_writer *writer);
+void pm_vk_add_template(pm_vk_writer *writer, const char *name);
+/* Defines WORKGROUP and GROUPS. More groups than that may run. */
+void pm_vk_set_grid(pm_vk_writer *writer, int workgroup_size, const pm_index *groups);
+/* The value's place among the operands. It is added if it is new. */
+int pm_vk_operand_number(pm_vk_writer *writer, pm_value *value, bool written);
+
+/* The most operands that a kernel with shared bindings can have. */
+int pm_vk_most_shared_operands(const pm_vk_limits *limits);
+/* Assigns the bindings and joins the source. */
+pm_vk_dispatch pm_vk_writer_finish(pm_vk_writer *writer);
+
+#endif

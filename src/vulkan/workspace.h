@@ -1,0 +1,47 @@
+/* One context's memory for a program, and the commands that run the program in it. Both serve every size that the
+ * memory has room for: sizes and grids are read from a buffer, so the commands are recorded once. */
+#ifndef PM_VULKAN_WORKSPACE_H
+#define PM_VULKAN_WORKSPACE_H
+
+#include "plan/placement.h"
+#include "vulkan/program.h"
+
+/* What a BOUND that fails leaves for the host. bound.glsl writes it. */
+typedef struct pm_vk_fault {
+  int64_t index;
+  int32_t site; /* 0 for none */
+} pm_vk_fault;
+
+typedef struct pm_vk_workspace {
+  const pm_vk_program *program;
+  pm_placement placement; /* of the buffer values, in `activations` */
+  const pm_vk_buffer *activations;
+  pm_vk_texture **textures; /* by value id */
+  VkSampler sampler;
+  /* The symbols, and then three group counts for each step, all 32-bit. The commands copy the first to the second. */
+  const pm_vk_buffer *host_sizes, *sizes;
+  const pm_vk_buffer *fault;
+  pm_vk_commands *commands; /* its one buffer runs the steps */
+} pm_vk_workspace;
+
+/* Whether the value is in `activations`. */
+bool pm_vk_is_placed(const pm_value *value);
+
+/* Raises PM_ERROR_MEMORY if the placement outgrows what the device can allocate or bind. */
+pm_vk_workspace *pm_vk_workspace_create(pm_arena *arena, const pm_vk_program *program, const pm_placement *placement);
+void pm_vk_workspace_set_sizes(const pm_vk_workspace *workspace, const int64_t *symbols);
+
+/* Binds every step's operands and records the commands. They expect transfers before and after them. */
+void pm_vk_record_steps(pm_arena *arena, const pm_vk_workspace *workspace);
+/* Where the step's group counts are in `sizes`, in bytes. */
+int64_t pm_vk_grid_offset(const pm_vk_program *program, int step);
+/* Folds a count into x and y, since an axis may allow only 65,535 groups. */
+void pm_vk_fold_grid(const pm_vk_limits *limits, int64_t groups, uint32_t out_grid[3]);
+
+VkCommandBuffer pm_vk_begin(const pm_vk_commands *commands, int number);
+void pm_vk_end(const pm_vk_commands *commands, int number);
+/* Orders everything in the earlier stages before everything in the later ones. */
+void pm_vk_barrier(const pm_vk_device *device, VkCommandBuffer buffer, VkPipelineStageFlags earlier,
+                   VkPipelineStageFlags later);
+
+#endif
