@@ -2,6 +2,8 @@
 #include "base/checked.h"
 #include "vulkan/product.h"
 
+/* For 16x16x16 matrices. They scale with the device's, which keeps the registers and the code the same. */
+enum { NOMINAL_MATRIX = 16 };
 static const pm_vk_tile MATRIX_TILES[] = {
     {16, 16, 512, 1, 1, 8, 0}, {16, 32, 256, 1, 1, 8, 0}, {32, 32, 256, 1, 1, 8, 0}, {32, 32, 128, 1, 1, 4, 0},
     {32, 32, 64, 2, 2, 1, 0},  {32, 64, 128, 1, 2, 4, 0}, {64, 32, 128, 2, 1, 4, 0}, {64, 64, 128, 2, 2, 2, 0},
@@ -40,6 +42,9 @@ bool pm_vk_choose_matrix_tile(const pm_vk_limits *limits, pm_vk_product_size siz
   bool found = false;
   for (int i = 0; i < PM_COUNT_OF(MATRIX_TILES); i++) {
     pm_vk_tile tile = MATRIX_TILES[i];
+    tile.m = tile.m / NOMINAL_MATRIX * limits->matrix.m;
+    tile.n = tile.n / NOMINAL_MATRIX * limits->matrix.n;
+    tile.k = tile.k / NOMINAL_MATRIX * limits->matrix.k;
     tile.workgroup_size = tile.split_m * tile.split_n * tile.split_k * limits->subgroup_size;
     if (!matrix_tile_fits(limits, &tile)) continue;
     if (!found || estimate(limits, &tile, size) < estimate(limits, out_tile, size)) *out_tile = tile;
