@@ -10,8 +10,27 @@ from pumice._errors import InputError, Status
 from pumice._library import DeviceOptions, Handle, create, encode, library, read_report
 
 _MAX_THREADS = 2**31 - 1
-_open_devices: weakref.WeakValueDictionary[tuple[object, ...], Handle] = weakref.WeakValueDictionary()
+_open_devices: weakref.WeakValueDictionary[tuple[object, ...], "Device"] = weakref.WeakValueDictionary()
 _opening = threading.Lock()
+
+
+class Device(Handle):
+    """At exit a daemon thread may be using a tensor, so tensors and their device are then left to the system."""
+
+    def __init__(self, pointer: int) -> None:
+        tensors: set[int] = set()
+        self._tensors = tensors
+        super().__init__(pointer, lambda _: None if tensors else library().pm_device_release(pointer))
+
+    def adopt_tensor(self, pointer: int) -> Handle:
+        self._tensors.add(pointer)
+        handle = Handle(pointer, self._release_tensor)
+        handle.release.atexit = False
+        return handle
+
+    def _release_tensor(self, pointer: int) -> None:
+        library().pm_tensor_release(pointer)
+        self._tensors.discard(pointer)
 
 
 def devices() -> dict[str, Any]:
@@ -31,7 +50,7 @@ def _default_cache_dir() -> str:
 
 def open_device(
     name: str, limits: str | os.PathLike[str], cache_dir: str | os.PathLike[str] | None, threads: int | None
-) -> Handle:
+) -> Device:
     """Models loaded with the same settings share a device, and with it its threads, kernels and tensors."""
     if threads is not None and not (isinstance(threads, int) and 0 <= threads <= _MAX_THREADS):
         raise InputError(f"threads must be a count, or 0 for one a core, not {threads!r}", Status.ARGUMENT)
@@ -45,6 +64,6 @@ def open_device(
     with _opening:
         device = _open_devices.get(key)
         if device is None:
-            device = Handle(create(library().pm_device_open, options), library().pm_device_release)
+            device = Device(create(library().pm_device_open, options))
             _open_devices[key] = device
         return device

@@ -9,7 +9,7 @@ from ctypes import c_void_p
 from typing import Any
 
 from pumice import _arrays
-from pumice._device import open_device
+from pumice._device import Device, open_device
 from pumice._errors import InputError, Status
 from pumice._library import DTYPES, Handle, ModelOptions, RunOptions, create, decode, encode, library, read_report
 from pumice._signature import IntegerInput, Signature, TensorInfo
@@ -80,13 +80,13 @@ def _join(names: Iterable[str] | None) -> bytes | None:
 class Model:
     """A loaded model with its state, from `load` or `compile`. Threads may share it; their calls take turns."""
 
-    def __init__(self, device: Handle, model: Handle, method: str | None) -> None:
+    def __init__(self, device: Device, model: Handle, method: str | None) -> None:
         pm = library()
         names = [pm.pm_model_method_name(model.pointer, i) for i in range(pm.pm_model_method_count(model.pointer))]
         self._signatures = {decode(name): Signature(model.pointer, name) for name in names}
         self._default = Signature(model.pointer, None) if method is None else self._signature(method)
         self._lock = threading.RLock()
-        self._device: Handle | None = device
+        self._device: Device | None = device
         self._model = model
         self._context = Handle(create(pm.pm_context_create, model.pointer), pm.pm_context_release, model, self._lock)
         self.device = decode(pm.pm_device_name(device.pointer))
@@ -145,7 +145,8 @@ class Model:
 
     def zeros(self, shape: Sequence[int], dtype: object = "float32") -> Tensor:
         """A new tensor on the model's device. `dtype` is a name, or NumPy's or torch's."""
-        return Tensor(self._open_device(), shape, _arrays.dtype_name(dtype, "the tensor"))
+        with self._lock:
+            return Tensor(self._open_device(), shape, _arrays.dtype_name(dtype, "the tensor"))
 
     def explain(self, method: str | None = None) -> dict[str, Any]:
         """What `pumice explain --json` prints, for the sizes of the last call."""
@@ -178,7 +179,7 @@ class Model:
     def __repr__(self) -> str:
         return f"<pumice.Model {self._default} on {self.device}>"
 
-    def _open_device(self) -> Handle:
+    def _open_device(self) -> Device:
         device = self._device
         if device is None or not self._context.alive:
             raise InputError("the model is closed", Status.ARGUMENT)
@@ -241,7 +242,7 @@ class Method:
 class _HostInputs:
     """The pm_tensors that lend the caller's arrays to one call."""
 
-    def __init__(self, device: Handle) -> None:
+    def __init__(self, device: Device) -> None:
         self._device = device
         self._lent: list[tuple[int, _arrays.Dense]] = []
         self._mutated: list[tuple[Any, _arrays.Dense]] = []

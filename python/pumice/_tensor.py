@@ -7,24 +7,25 @@ from typing import Any
 import numpy.typing as npt
 
 from pumice._arrays import as_dense, c_shape, read_tensor
+from pumice._device import Device
 from pumice._errors import InputError, Status
-from pumice._library import DTYPES, ON_DEVICE, Handle, create, library
+from pumice._library import DTYPES, ON_DEVICE, create, library
 
 
 class Tensor:
     """A tensor in a device's memory, from `Model.to_device` or `Model.zeros`. It may outlive its model."""
 
-    def __init__(self, device: Handle, shape: Sequence[int], dtype: str) -> None:
+    def __init__(self, device: Device, shape: Sequence[int], dtype: str) -> None:
         self.shape = tuple(shape)
         self.dtype = dtype
         pm = library()
         pointer = create(
             pm.pm_tensor_create, device.pointer, ON_DEVICE, DTYPES.index(dtype), len(self.shape), c_shape(self.shape)
         )
-        self._handle = Handle(pointer, pm.pm_tensor_release, needs=device)
+        self._handle = device.adopt_tensor(pointer)
         self._device_pointer = device.pointer
 
-    def pointer(self, device: Handle | None = None) -> int:
+    def pointer(self, device: Device | None = None) -> int:
         """The pm_tensor, once it is known to be open, and on `device` if one is given."""
         if not self._handle.alive:
             raise InputError("the tensor is closed", Status.ARGUMENT)
