@@ -22,7 +22,6 @@ typedef enum pm_cpu_opcode {
 
 /* The arguments of instructions that address memory. The row offset and the row mask don't vary by column. */
 enum { PM_CPU_DATA, PM_CPU_ROW_OFFSET, PM_CPU_COLUMN_OFFSET, PM_CPU_ROW_MASK, PM_CPU_COLUMN_MASK, PM_CPU_ARGS };
-enum { PM_CPU_BY_ROW = 1 << PM_CPU_ROWS, PM_CPU_BY_COLUMN = 1 << PM_CPU_COLUMNS };
 
 typedef union pm_cpu_lane {
   int32_t mask;

@@ -21,7 +21,7 @@ typedef struct pm_cpu_goals {
   const pm_cpu_tiling *tiling;
   /* A row kernel keeps its reduction n in slot n. The tile is combined into those from first_fold to end_fold - 1. */
   const pm_kernel *row_kernel;
-  pm_cpu_group reduced_group;
+  int reduced_groups;
   int first_fold, end_fold;
   const pm_store *stores;
   int store_count;

@@ -71,6 +71,11 @@ static void combine_into(builder *b, instruction *target, int row_arg, pm_scalar
 
 static int compile_index(builder *b, const pm_index *index);
 
+/* One of the kernel's indices, in terms of the tiling's coordinates. The functions here take those. */
+static const pm_index *tiled(const builder *b, const pm_index *index) {
+  return pm_index_substitute(index, &b->tiling->kernel_coords);
+}
+
 static pm_cpu_linear linear_zero(const builder *b) {
   const pm_index *zero = pm_index_constant(b->tiling->pool, 0);
   return (pm_cpu_linear){zero, {zero, zero, zero}};
@@ -148,7 +153,7 @@ static int compile_guard(builder *b, const pm_index *guard) {
 
 static void compile_masks(builder *b, const pm_guard_list *guards, instruction *target) {
   for (int i = 0; i < guards->count; i++)
-    combine_into(b, target, PM_CPU_ROW_MASK, PM_OP_AND, compile_guard(b, guards->items[i]));
+    combine_into(b, target, PM_CPU_ROW_MASK, PM_OP_AND, compile_guard(b, tiled(b, guards->items[i])));
 }
 
 /* ---- Expressions ---- */
@@ -166,7 +171,7 @@ static int emit_access(builder *b, instruction access) {
 
 static int compile_load(builder *b, const pm_expr *expr) {
   instruction load = {.opcode = PM_CPU_LOAD, .dtype = expr->dtype, .value = expr->value};
-  compile_address(b, pm_value_offset(expr->value, &expr->coords), &load);
+  compile_address(b, tiled(b, pm_value_offset(expr->value, &expr->coords)), &load);
   for (int axis = 0, arg = 0; axis < expr->coords.rank; axis++) {
     if (expr->coords.at[axis]) continue;
     int coord = compile_expr(b, expr->args[arg++]);
@@ -216,14 +221,14 @@ static int compile_op(builder *b, const pm_expr *expr) {
 static int emit_reduced(builder *b, int number) {
   return emit(b, (instruction){.opcode = PM_CPU_REDUCED,
                                .dtype = b->goals->row_kernel->reductions.items[number].expr->dtype,
-                               .varies = (PM_CPU_BY_ROW | PM_CPU_BY_COLUMN) & ~(1 << b->goals->reduced_group),
+                               .varies = (PM_CPU_BY_ROW | PM_CPU_BY_COLUMN) & ~b->goals->reduced_groups,
                                .slot = number});
 }
 
 static int compile_new_expr(builder *b, const pm_expr *expr) {
   switch (expr->kind) {
     case PM_EXPR_SCALAR: return emit_constant(b, expr->dtype, expr->scalar);
-    case PM_EXPR_INDEX: return compile_index(b, expr->index);
+    case PM_EXPR_INDEX: return compile_index(b, tiled(b, expr->index));
     case PM_EXPR_GUARDS: return compile_guards(b, expr);
     case PM_EXPR_LOAD: return compile_load(b, expr);
     case PM_EXPR_BOUND: return compile_bound(b, expr);
@@ -250,10 +255,10 @@ static void compile_fold(builder *b, int number) {
   pm_dtype dtype = reduction->expr->dtype;
   int terms = compile_expr(b, reduction->expr);
   pm_cpu_loop loop = NULL;
-  if (b->goals->reduced_group == PM_CPU_OUTER)
+  if (b->goals->reduced_groups == PM_CPU_BY_OUTER)
     loop = pm_cpu_find_loop(isa, op, dtype, dtype);
   else if (pm_cpu_has_float_lanes(dtype) && at(b, terms)->varies & PM_CPU_BY_COLUMN)
-    loop = b->goals->reduced_group == PM_CPU_ROWS ? isa->fold_rows[op] : isa->fold_columns[op];
+    loop = b->goals->reduced_groups == PM_CPU_BY_ROW ? isa->fold_rows[op] : isa->fold_columns[op];
   emit(b, (instruction){.opcode = PM_CPU_FOLD,
                         .dtype = dtype,
                         .varies = PM_CPU_BY_ROW | PM_CPU_BY_COLUMN,
@@ -274,7 +279,7 @@ static bool can_write_in_place(const instruction *producer, const instruction *s
 static void compile_store(builder *b, const pm_store *goal) {
   instruction store = {.opcode = PM_CPU_STORE, .dtype = goal->expr->dtype, .value = goal->value};
   store.args[PM_CPU_DATA] = compile_expr(b, goal->expr);
-  compile_address(b, pm_cpu_store_offset(goal), &store);
+  compile_address(b, tiled(b, pm_cpu_store_offset(goal)), &store);
   instruction *producer = at(b, store.args[PM_CPU_DATA]);
   if (!can_write_in_place(producer, &store)) {
     emit_access(b, store);

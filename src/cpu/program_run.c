@@ -74,13 +74,17 @@ static bool is_dense(const pm_cpu_view *view, int64_t columns) {
   return view->row_stride == columns && (view->column_stride || columns == 1);
 }
 
+static bool is_joinable(const pm_cpu_view *view, int64_t columns) {
+  return is_dense(view, columns) || (!view->row_stride && !view->column_stride);
+}
+
 /* Makes one long row of the block if every view allows it, so that short rows cost nothing. */
 static void join_rows(pm_cpu_operation *o) {
-  if (o->rows == 1 || !is_dense(&o->result, o->columns)) return;
+  if (o->rows == 1 || !is_joinable(&o->result, o->columns)) return;
   for (int i = 0; i < 3; i++)
-    if (!is_dense(&o->args[i], o->columns) && (o->args[i].row_stride || o->args[i].column_stride)) return;
+    if (!is_joinable(&o->args[i], o->columns)) return;
   for (int i = 0; i < 3; i++) o->args[i].column_stride = o->args[i].row_stride != 0;
-  o->result.column_stride = 1;
+  o->result.column_stride = o->result.row_stride != 0;
   o->columns *= o->rows;
   o->rows = 1;
 }
@@ -94,8 +98,8 @@ static void operate(const instruction *i, const pm_cpu_worker *worker, const pm_
                                 .columns = tile->columns,
                                 .result = result,
                                 .args = {registers[i->args[0]], registers[i->args[1]], registers[i->args[2]]}};
-  /* Joining would change what a fold along the columns combines. */
-  if (i->opcode != PM_CPU_FOLD || result.column_stride) join_rows(&operation);
+  /* Joining would change what a fold along each row combines. */
+  if (i->opcode != PM_CPU_FOLD || result.column_stride || !result.row_stride) join_rows(&operation);
   i->loop(&operation);
 }
 

@@ -6,6 +6,8 @@
 #include "plan/kernel.h"
 
 typedef enum pm_cpu_group { PM_CPU_OUTER, PM_CPU_ROWS, PM_CPU_COLUMNS, PM_CPU_GROUPS } pm_cpu_group;
+/* For sets of groups. */
+enum { PM_CPU_BY_OUTER = 1 << PM_CPU_OUTER, PM_CPU_BY_ROW = 1 << PM_CPU_ROWS, PM_CPU_BY_COLUMN = 1 << PM_CPU_COLUMNS };
 
 /* Outermost first. */
 typedef struct pm_cpu_axes {
@@ -18,6 +20,8 @@ typedef struct pm_cpu_tiling {
   pm_index_pool *pool;
   pm_tuple domain;
   pm_cpu_axes groups[PM_CPU_GROUPS];
+  /* If `domain` splits some of the kernel's axes: the kernel's coordinates in terms of its own. */
+  pm_tuple kernel_coords;
 } pm_cpu_tiling;
 
 /* base + the sum of each group's position times its stride. These depend on symbols alone. */

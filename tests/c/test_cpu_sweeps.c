@@ -136,6 +136,32 @@ static void pooling_in_both_layouts(void **state) {
   }
 }
 
+typedef struct grouping {
+  int64_t channels, groups;
+  bool dynamic;
+} grouping;
+
+/* The input is channels-last, so each group's row is a reshape of a transpose. */
+static void build_group_scaling(pm_method *method, const void *user) {
+  const grouping *g = user;
+  pm_tuple shape = TEST_SHAPE(method, 2, 150, g->channels), grouped = TEST_SHAPE(method, 2, g->groups, 1);
+  if (g->dynamic) shape.at[1] = test_symbol(method, 1, 9999, 150);
+  grouped.at[2] = pm_index_scale(shape.at[1], g->channels / g->groups);
+  pm_node *x = pm_build_reshape(pm_build_transpose(test_input(method, PM_FLOAT32, shape), 1, 2), grouped);
+  pm_node *sum = pm_build_reduce(PM_OP_ADD, pm_build_unary(PM_OP_ABS, x), 1 << 2);
+  pm_node *scaled = pm_build_binary(PM_OP_DIV, x, pm_build_broadcast(sum, grouped));
+  test_output(method, scaled);
+  test_output(method, pm_build_reduce(PM_OP_MAX, scaled, 1 << 2));
+  test_output(method, pm_build_reduce(PM_OP_OR, with_number(PM_OP_LT, x, -0.9997), 1 << 2));
+}
+
+static void rows_that_are_reshaped_views(void **state) {
+  static const grouping CASES[] = {{70, 1}, {60, 3}, {12, 4}, {70, 1, true}, {60, 3, true}, {12, 4, true}};
+  for (int i = 0; i < PM_COUNT_OF(CASES); i++)
+    assert_cpu_computes(*state, &(test_case){build_group_scaling, &CASES[i], .call_count = CASES[i].dynamic ? 3 : 0,
+                                             .calls = {{1}, {29}, {301}}});
+}
+
 static void nan_wins_reductions(void **state) {
   for (uint32_t axes = 1; axes < 8; axes *= 2) {
     test_model loaded = test_load(*state, &(test_case){build_reduction, &(reduction){PM_OP_MAX, PM_FLOAT32, axes}});
@@ -157,7 +183,8 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(each_kind_of_access),       cmocka_unit_test(gathers_check_their_indices),
       cmocka_unit_test(reductions_along_any_axes), cmocka_unit_test(chained_reductions_with_stores_of_both_shapes),
-      cmocka_unit_test(pooling_in_both_layouts),   cmocka_unit_test(nan_wins_reductions),
+      cmocka_unit_test(pooling_in_both_layouts),   cmocka_unit_test(rows_that_are_reshaped_views),
+      cmocka_unit_test(nan_wins_reductions),
   };
   return RUN_ON_EACH_ISA(tests);
 }

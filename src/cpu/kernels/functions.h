@@ -1,4 +1,4 @@
-/* Elementary functions of vectors. Each is within 3e-7 of the true value, relative to it, wherever that is a normal
+/* Elementary functions of vectors. Each is within 2e-7 of the true value, relative to it, wherever that is a normal
  * float, and follows C for zeros, infinities and NaN. The polynomials are minimax fits on the ranges given. */
 #ifndef PM_CPU_KERNELS_FUNCTIONS_H
 #define PM_CPU_KERNELS_FUNCTIONS_H
@@ -8,7 +8,7 @@
 /* ln 2 in two parts. The first has few bits, so that its products with exponents are exact. */
 #define LN2_HIGH 0.693359375F
 #define LN2_LOW (-2.12194440e-4F)
-/* Adding this leaves a small number's nearest integer in the low bits of the sum. */
+/* Adding this and taking it away again rounds a small number to an integer. */
 #define INTEGER_SHIFTER 0x1.8p23F
 
 /* The highest power comes first. */
@@ -21,23 +21,31 @@ INLINE vec horner(vec x, const float *coefficients, int count) {
 }
 
 /* Splits e^x into the result, which is near 1, and a power of two. */
-INLINE vec exp_fraction(vec x, uvec *out_exponent) {
-  /* (e^r - 1 - r) / r^2, for |r| up to ln 2 / 2 */
-  static const float TAIL[] = {0.00138145592F, 0.0083687352F, 0.041668389F, 0.166665211F, 0.49999994F};
-  vec shifted = vec_fma(x, vec_splat(1.44269504F), vec_splat(INTEGER_SHIFTER));
-  vec whole = shifted - INTEGER_SHIFTER;
+INLINE vec exp_fraction(vec x, vec *out_exponent) {
+  /* e^r, for |r| up to ln 2 / 2 */
+  static const float SERIES[] = {0.00138145592F, 0.0083687352F, 0.041668389F, 0.166665211F, 0.49999994F, 1, 1};
+  vec whole = vec_fma(x, vec_splat(1.44269504F), vec_splat(INTEGER_SHIFTER)) - INTEGER_SHIFTER;
   vec r = vec_fma(whole, vec_splat(-LN2_LOW), vec_fma(whole, vec_splat(-LN2_HIGH), x));
-  *out_exponent = (uvec)shifted - (uvec)vec_splat(INTEGER_SHIFTER);
-  return vec_fma(POLYNOMIAL(r, TAIL), r * r, r) + 1.0F;
+  *out_exponent = whole;
+  return POLYNOMIAL(r, SERIES);
 }
 
-INLINE vec power_of_two(uvec exponent) { return (vec)((exponent + 127) << 23); }
+/* These two give x * 2^exponent, for a whole exponent: that of a normal float, or up to twice as large. */
+#if LANES == 16
+INLINE vec scale_moderately(vec x, vec exponent) { return _mm512_scalef_ps(x, exponent); }
+INLINE vec scale_widely(vec x, vec exponent) { return _mm512_scalef_ps(x, exponent); }
+#else
+INLINE vec scale_moderately(vec x, vec exponent) { return x * (vec)((uvec)(exponent + (INTEGER_SHIFTER + 127)) << 23); }
+INLINE vec scale_widely(vec x, vec exponent) {
+  vec half = vec_fma(exponent, vec_splat(0.5F), vec_splat(INTEGER_SHIFTER)) - INTEGER_SHIFTER;
+  return scale_moderately(scale_moderately(x, half), exponent - half);
+}
+#endif
 
 /* For |x| up to 87, and NaN. */
 INLINE vec vec_exp_moderate(vec x) {
-  uvec exponent;
-  vec fraction = exp_fraction(x, &exponent);
-  return fraction * power_of_two(exponent);
+  vec exponent, fraction = exp_fraction(x, &exponent);
+  return scale_moderately(fraction, exponent);
 }
 
 /* For x up to 87. It gives 0 in place of subnormal results, which many processors multiply slowly. */
@@ -46,17 +54,17 @@ INLINE vec vec_exp_flushed(vec x) {
   return (vec)((ivec)vec_exp_moderate((vec)((ivec)x & kept)) & kept);
 }
 
-INLINE vec vec_exp(vec x) {
+/* For x up to 89. Results that would underflow to 0 aren't computed, since that too is slow. */
+INLINE vec exp_down_to_zero(vec x) {
   ivec kept = ~(x < -104.0F);
-  uvec exponent;
-  vec fraction = exp_fraction(vec_min(vec_splat(89.0F), (vec)((ivec)x & kept)), &exponent);
-  /* Two factors reach the powers that no one normal float holds. */
-  uvec half = (uvec)((ivec)exponent >> 1);
-  return (vec)((ivec)(fraction * power_of_two(half) * power_of_two(exponent - half)) & kept);
+  vec exponent, fraction = exp_fraction((vec)((ivec)x & kept), &exponent);
+  return (vec)((ivec)scale_widely(fraction, exponent) & kept);
 }
 
+INLINE vec vec_exp(vec x) { return exp_down_to_zero(vec_min(vec_splat(89.0F), x)); }
+
 INLINE vec vec_sigmoid(vec x) {
-  vec small = vec_exp(-vec_abs(x));
+  vec small = exp_down_to_zero(-vec_abs(x));
   return vec_select(x < 0.0F, small, vec_splat(1.0F)) / (small + 1.0F);
 }
 
