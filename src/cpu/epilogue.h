@@ -1,5 +1,5 @@
-/* What becomes of a product's sums. The commonest epilogues, which add tensors and clamp, are done by the micro-kernel
- * while the sums are in registers. Any other runs as a program, while they are in cache. */
+/* What becomes of a product's sums. The micro-kernel adds tensors and clamps while they are in registers, which is all
+ * that most epilogues need. Whatever remains runs as a program, while they are in cache. */
 #ifndef PM_CPU_EPILOGUE_H
 #define PM_CPU_EPILOGUE_H
 
@@ -15,15 +15,16 @@ typedef struct pm_cpu_rows {
 } pm_cpu_rows;
 
 typedef struct pm_cpu_epilogue {
-  const pm_cpu_program *program; /* or NULL, and then the rest says what to do */
+  const pm_cpu_program *program; /* may be NULL */
   int addend_count;
-  pm_cpu_rows addends[PM_CPU_EPILOGUE_ADDENDS], result;
+  pm_cpu_rows addends[PM_CPU_EPILOGUE_ADDENDS];
+  pm_cpu_rows result; /* of the first store; its value is NULL if the micro-kernel could not write it */
   bool clamps;
   float low, high;
 } pm_cpu_epilogue;
 
 pm_cpu_epilogue pm_cpu_epilogue_compile(pm_cpu_compiler *compiler, const pm_cpu_tiling *tiling, const pm_part *part);
-/* For an epilogue with no program: has the micro-kernel do it, for the tile that begins at `start`. */
+/* Gives the micro-kernel its share, for the tile that begins at `start`. */
 void pm_cpu_epilogue_attach(const pm_cpu_epilogue *epilogue, const pm_cpu_worker *worker, const int64_t *start,
                             pm_cpu_tile_product *product);
 

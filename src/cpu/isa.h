@@ -53,6 +53,9 @@ typedef struct pm_cpu_tile_product {
   float low, high;
   float *result;
   int64_t result_stride;
+  /* Where the results end up, perhaps after further work, so that it can be fetched meanwhile. May be NULL. */
+  float *destination;
+  int64_t destination_stride;
 } pm_cpu_tile_product;
 
 typedef void (*pm_cpu_multiply)(const pm_cpu_tile_product *product);
@@ -128,6 +131,7 @@ void pm_cpu_multiply_rows(const pm_cpu_isa *isa, pm_cpu_tile_product product, co
 /* Moves `product` past the rows that it has done, and past what it has fetched of the memory up to `upcoming_end`. */
 static inline void pm_cpu_next_tile(pm_cpu_tile_product *product, uintptr_t upcoming_end) {
   product->result += product->rows * product->result_stride;
+  if (product->destination) product->destination += product->rows * product->destination_stride;
   for (int i = 0; i < PM_CPU_ADDENDS; i++)
     if (product->addends[i]) product->addends[i] += product->rows * product->addend_strides[i];
   uintptr_t unfetched = product->upcoming + (uintptr_t)(product->segments * product->length) * PM_CPU_CACHE_LINE;

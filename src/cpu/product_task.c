@@ -122,7 +122,7 @@ static void multiply_panel(const task *t, const depth_block *block, const depth_
                       .columns = columns,
                       .anchor = {sums, width, 1}};
   const pm_cpu_epilogue *epilogue = &t->part->epilogue;
-  if (last && !epilogue->program) pm_cpu_epilogue_attach(epilogue, t->worker, tile.start, &p);
+  if (last) pm_cpu_epilogue_attach(epilogue, t->worker, tile.start, &p);
   multiply_rows(t, &p, last ? epilogue->program : NULL, &tile);
 }
 

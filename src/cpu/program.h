@@ -23,6 +23,7 @@ typedef struct pm_cpu_goals {
   const pm_kernel *row_kernel;
   int reduced_groups;
   int first_fold, end_fold;
+  const pm_expr *anchor; /* if not NULL, the tile's anchor already holds this expression */
   const pm_store *stores;
   int store_count;
   const pm_expr *result; /* may be NULL */

@@ -226,7 +226,7 @@ static int emit_reduced(builder *b, int number) {
 }
 
 static int compile_new_expr(builder *b, const pm_expr *expr) {
-  switch (expr->kind) {
+  switch (expr == b->goals->anchor ? PM_EXPR_ANCHOR : expr->kind) {
     case PM_EXPR_SCALAR: return emit_constant(b, expr->dtype, expr->scalar);
     case PM_EXPR_INDEX: return compile_index(b, tiled(b, expr->index));
     case PM_EXPR_GUARDS: return compile_guards(b, expr);

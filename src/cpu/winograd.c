@@ -85,6 +85,8 @@ static void product_task(const void *job, int64_t task, pm_cpu_worker *worker) {
                                  .upcoming = (uintptr_t)(weights + columns * w->channels),
                                  .result = r->outputs + point * r->output_stride + first * w->padded_outputs + column,
                                  .result_stride = w->padded_outputs};
+  product.destination = product.result;
+  product.destination_stride = product.result_stride;
   pm_cpu_multiply_rows(w->isa, product, r->inputs + point * r->input_stride + first * w->padded_channels,
                        pm_cpu_share_start(r->tiles, r->blocks, block + 1) - first, w->padded_channels);
 }

@@ -71,6 +71,19 @@ static void narrow_weights(void **state) {
   assert_cpu_computes(*state, &test);
 }
 
+static void build_clamps(pm_method *method, const void *user) {
+  const double *limits = user;
+  pm_node *x = test_input(method, PM_FLOAT32, TEST_SHAPE(method, 7, 5));
+  x = pm_build_select(with_number(PM_OP_LT, x, -0.9), pm_build_fill_like(x, NAN), x);
+  pm_node *y = pm_build_matmul(x, test_weights(method, PM_FLOAT32, TEST_SHAPE(method, 5, 20)));
+  test_output(method, add_bias(method, with_number(PM_OP_MAX, with_number(PM_OP_MIN, y, limits[1]), limits[0]), 1));
+}
+
+static void clamps_keep_their_order_and_nan(void **state) {
+  static const double LIMITS[][2] = {{-0.5, 0.5}, {0.5, -0.5}, {NAN, 1}};
+  for (int i = 0; i < PM_COUNT_OF(LIMITS); i++) assert_cpu_computes(*state, &(test_case){build_clamps, LIMITS[i]});
+}
+
 static void build_large_weights(pm_method *method, const void *user) {
   (void)user;
   pm_node *weights = with_number(PM_OP_MUL, test_weights(method, PM_FLOAT32, TEST_SHAPE(method, 9, 20)), 1e6);
@@ -233,6 +246,7 @@ int main(void) {
       cmocka_unit_test(tiles_of_every_height_and_width),
       cmocka_unit_test(blocks_of_rows_and_depth),
       cmocka_unit_test(narrow_weights),
+      cmocka_unit_test(clamps_keep_their_order_and_nan),
       cmocka_unit_test(weights_too_large_for_half_stay_whole),
       cmocka_unit_test(products_that_share_an_input),
       cmocka_unit_test(batched_products_of_inputs),

@@ -77,19 +77,12 @@ INLINE void finish_tile(const pm_cpu_tile_product *p, tile_sums sums, int rows, 
   }
 }
 
-/* Fetches what finish_tile will touch, so that it arrives while the sums are made. */
-INLINE void fetch_tile(const pm_cpu_tile_product *p, int rows, int64_t vectors) {
+/* Has a tile's worth of memory arrive while the sums are made. */
+INLINE void fetch_tile(const float *tile, int64_t stride, int rows, int64_t vectors) {
+  if (!tile || !stride) return;
   EACH_ROW {
     UNROLL for (int64_t column = 0; column < vectors * LANES; column += PM_CPU_CACHE_LINE / 4) {
-      __builtin_prefetch(p->result + r * p->result_stride + column, 1);
-    }
-  }
-  for (int i = 1; i < PM_CPU_ADDENDS; i++) {
-    if (!p->addends[i] || !p->addend_strides[i]) continue;
-    EACH_ROW {
-      UNROLL for (int64_t column = 0; column < vectors * LANES; column += PM_CPU_CACHE_LINE / 4) {
-        __builtin_prefetch(p->addends[i] + r * p->addend_strides[i] + column);
-      }
+      __builtin_prefetch(tile + r * stride + column);
     }
   }
 }
@@ -97,7 +90,8 @@ INLINE void fetch_tile(const pm_cpu_tile_product *p, int rows, int64_t vectors) 
 INLINE void multiply_tile(const pm_cpu_tile_product *p, tile_kind kind, int rows, int64_t vectors) {
   int64_t last_lanes = p->columns - (vectors - 1) * LANES;
   tile_sums sums;
-  fetch_tile(p, rows, vectors);
+  fetch_tile(p->destination, p->destination_stride, rows, vectors);
+  for (int i = 1; i < PM_CPU_ADDENDS; i++) fetch_tile(p->addends[i], p->addend_strides[i], rows, vectors);
   EACH_ROW { EACH_VECTOR sums[r][v] = vec_splat(0); }
   if (kind == DEPTHWISE)
     sum_depthwise(p, sums, rows, vectors, last_lanes);
