@@ -1,5 +1,6 @@
 /* Products, convolutions and attention, at sizes around each tile, panel and block. */
 #include <math.h>
+#include <stdlib.h>
 
 #include "cpu_support.h"
 
@@ -241,6 +242,50 @@ static void attention_with_each_mask(void **state) {
   }
 }
 
+/* ---- All together ---- */
+
+static void products_of_integers_go_to_the_reference(void **state) {
+  test_case test = {build_linear, &(linear){9, 5, NONE, PM_INT32}};
+  test_model loaded = test_load(*state, &test);
+  assert_int_equal(test_explain_count(&loaded, "\"reference\""), 1);
+  assert_int_equal(test_explain_count(&loaded, "no matmul kernel for int32"), 1);
+  test_release(&loaded);
+  assert_matches_reference(*state, &test);
+}
+
+static void *count_allocation(void *count, size_t bytes) {
+  ++*(int *)count;
+  return malloc(bytes);
+}
+
+static void release(void *count, void *memory) {
+  (void)count;
+  free(memory);
+}
+
+static void smaller_calls_allocate_nothing(void **state) {
+  (void)state;
+  int count = 0;
+  pm_allocator allocator = {count_allocation, release, &count};
+  pm_device *device;
+  assert_ok(pm_device_open(
+      &(pm_device_options){sizeof(pm_device_options), "cpu", .allocator = &allocator, .threads = 3}, &device));
+  const test_case tests[] = {{build_batched},
+                             {build_three_by_three, &(three_by_three){32, 32, 28, 1, GENERAL}},
+                             {build_attention, &(attention){8, 8, BIAS, {1}}}};
+  for (int i = 0; i < PM_COUNT_OF(tests); i++) {
+    test_model loaded = test_load(device, &tests[i]);
+    for (int64_t size = 9; size >= 3; size--) {
+      test_make_inputs(&loaded, (int64_t[]){size, 4 * size, size}, 0, 0);
+      count = 0;
+      assert_ok(test_run(&loaded));
+      assert_int_equal(count > 0, size == 9);
+    }
+    test_release(&loaded);
+  }
+  pm_device_release(device);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(tiles_of_every_height_and_width),
@@ -253,6 +298,8 @@ int main(void) {
       cmocka_unit_test(convolutions),
       cmocka_unit_test(winograd_convolutions),
       cmocka_unit_test(attention_with_each_mask),
+      cmocka_unit_test(products_of_integers_go_to_the_reference),
+      cmocka_unit_test(smaller_calls_allocate_nothing),
   };
   return RUN_ON_EACH_ISA(tests);
 }

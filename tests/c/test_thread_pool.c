@@ -1,17 +1,10 @@
-/* clang-format off */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-#include <cmocka.h>
-/* clang-format on */
-
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <unistd.h>
 
 #include "base/thread_pool.h"
+#include "support.h"
 
 #define THREADS 4
 #define MOST_TASKS 100

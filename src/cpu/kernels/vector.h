@@ -12,9 +12,15 @@
 #include <immintrin.h>
 #endif
 
-/* For templates: with constant arguments the loops unroll, and arrays of vectors become registers. */
+/* For templates: with constant arguments the loops unroll, and arrays of vectors become registers. A sanitizer would
+ * take minutes to add its checks to all those copies. */
+#ifdef __SANITIZE_ADDRESS__
+#define INLINE static inline
+#define UNROLL
+#else
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
+#endif
 
 typedef float vec __attribute__((vector_size(LANES * 4)));
 /* What comparisons give: 0 or -1 in each lane. */
