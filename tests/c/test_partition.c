@@ -220,6 +220,19 @@ static void random_graphs_match_the_reference(void **state) {
   pm_device_release(cpu);
 }
 
+#ifdef PM_WITH_VULKAN
+static void vulkan_runs_such_plans_too(void **state) {
+  (void)state;
+  pm_device *device = test_open_device("vulkan", "minimum");
+  assert_matches_reference(device, &(test_case){build_odd_results});
+  assert_matches_reference(device, &(test_case){build_idle_operand, .call_count = 4});
+  for (uint64_t seed = 0; seed < 8; seed++) {
+    assert_matches_reference(device, &(test_case){build_random, &seed, {.cpu_ops = "aten.cos"}, 1e-4, .call_count = 2});
+  }
+  pm_device_release(device);
+}
+#endif
+
 /* ---- Splitting ---- */
 
 enum { TABLE_ROWS = 500 };
@@ -310,6 +323,9 @@ int main(void) {
       cmocka_unit_test(branches_have_plans_and_weights_of_their_own),
       cmocka_unit_test(an_operand_may_go_unused),
       cmocka_unit_test(random_graphs_match_the_reference),
+#ifdef PM_WITH_VULKAN
+      cmocka_unit_test(vulkan_runs_such_plans_too),
+#endif
       cmocka_unit_test(large_constants_are_split_to_stay_on_the_gpu),
       cmocka_unit_test(a_row_that_outgrows_a_binding_falls_back),
       cmocka_unit_test(a_view_counts_as_large_only_when_it_is_stored),
