@@ -347,4 +347,5 @@ def work():
 threading.Thread(target=work, daemon=True).start()
 print(started.wait(60))
 """
-    assert run_python(script, export_to_file(SUBTRACT, (X, Y), tmp_path / "model.pt2"), device) == "True\n"
+    printed = run_python(script, export_to_file(SUBTRACT, (X, Y), tmp_path / "model.pt2"), device)
+    assert printed.splitlines()[-1] == "True"  # the validation layer prints a line of its own first
