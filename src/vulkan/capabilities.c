@@ -231,14 +231,15 @@ static bool enable_matrices_and_halves(survey *s) {
   ask_features(s, NULL, &storage);
   ask_features(s, VK_KHR_VULKAN_MEMORY_MODEL_EXTENSION_NAME, &model);
   if (!matrices.cooperativeMatrix || !arithmetic.shaderFloat16 || !storage.storageBuffer16BitAccess ||
-      !model.vulkanMemoryModel) {
+      !model.vulkanMemoryModel || !model.vulkanMemoryModelDeviceScope) {
     return false;
   }
   /* Only what the limits promise, so that the validation layer catches a kernel that uses more. */
   matrices = (VkPhysicalDeviceCooperativeMatrixFeaturesKHR){matrices.sType, .cooperativeMatrix = VK_TRUE};
   arithmetic = (VkPhysicalDeviceShaderFloat16Int8Features){arithmetic.sType, .shaderFloat16 = VK_TRUE};
   storage = (VkPhysicalDevice16BitStorageFeatures){storage.sType, .storageBuffer16BitAccess = VK_TRUE};
-  model = (VkPhysicalDeviceVulkanMemoryModelFeatures){model.sType, .vulkanMemoryModel = VK_TRUE};
+  /* With the memory model on, even a plain GLSL atomic needs the device scope. */
+  model = (VkPhysicalDeviceVulkanMemoryModelFeatures){model.sType, .vulkanMemoryModel = VK_TRUE, .vulkanMemoryModelDeviceScope = VK_TRUE};
   enable(s, VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME, &matrices, sizeof matrices);
   enable(s, VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME, &arithmetic, sizeof arithmetic);
   enable(s, NULL, &storage, sizeof storage);
