@@ -102,7 +102,8 @@ static inline bool pm_index_is(const pm_index *index, int64_t value) {
   return index->term_count == 0 && index->constant == value;
 }
 static inline bool pm_index_uses_axis(const pm_index *index, int axis) { return index->axes >> axis & 1; }
-bool pm_index_uses_symbols(const pm_index *index);
+/* The extent of a coordinate counts too. */
+bool pm_index_has_symbols(const pm_index *index);
 /* The atom, if the expression is just that. Otherwise NULL. */
 const pm_atom *pm_index_as_atom(const pm_index *index);
 

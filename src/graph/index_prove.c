@@ -121,12 +121,12 @@ const pm_index *pm_index_stride(const pm_index *index, int axis) {
   return stride;
 }
 
-bool pm_index_uses_symbols(const pm_index *index) {
-  for (int i = 0; i < index->term_count; i++) {
-    for (int f = 0; f < index->terms[i].factor_count; f++) {
-      const pm_atom *atom = index->terms[i].factors[f];
-      if (atom->kind == PM_ATOM_SYMBOL) return true;
-      if (atom->b && (pm_index_uses_symbols(atom->a) || pm_index_uses_symbols(atom->b))) return true;
+bool pm_index_has_symbols(const pm_index *index) {
+  for (int t = 0; t < index->term_count; t++) {
+    for (int f = 0; f < index->terms[t].factor_count; f++) {
+      const pm_atom *atom = index->terms[t].factors[f];
+      if (atom->kind == PM_ATOM_SYMBOL || pm_index_has_symbols(atom->a)) return true;
+      if (atom->kind != PM_ATOM_COORD && pm_index_has_symbols(atom->b)) return true;
     }
   }
   return false;

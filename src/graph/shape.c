@@ -27,6 +27,13 @@ uint32_t pm_tuple_axes(const pm_tuple *tuple) {
   return axes;
 }
 
+bool pm_tuple_has_symbols(const pm_tuple *tuple) {
+  for (int i = 0; i < tuple->rank; i++) {
+    if (tuple->at[i] && pm_index_has_symbols(tuple->at[i])) return true;
+  }
+  return false;
+}
+
 void pm_tuple_evaluate(const pm_tuple *tuple, const int64_t *symbols, int64_t *out_values) {
   for (int i = 0; i < tuple->rank; i++) out_values[i] = pm_index_evaluate(tuple->at[i], symbols, NULL);
 }

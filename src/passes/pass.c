@@ -21,24 +21,6 @@ bool pm_node_touches_excluded(const pm_node *node) {
   return node->origin->excluded;
 }
 
-bool pm_index_has_symbols(const pm_index *index) {
-  for (int t = 0; t < index->term_count; t++) {
-    for (int f = 0; f < index->terms[t].factor_count; f++) {
-      const pm_atom *atom = index->terms[t].factors[f];
-      if (atom->kind == PM_ATOM_SYMBOL || pm_index_has_symbols(atom->a)) return true;
-      if (atom->kind != PM_ATOM_COORD && pm_index_has_symbols(atom->b)) return true;
-    }
-  }
-  return false;
-}
-
-bool pm_tuple_has_symbols(const pm_tuple *tuple) {
-  for (int i = 0; i < tuple->rank; i++) {
-    if (tuple->at[i] && pm_index_has_symbols(tuple->at[i])) return true;
-  }
-  return false;
-}
-
 pm_relabelling pm_relabelling_identity(const pm_tuple *shape) {
   pm_tuple coords = pm_shape_coords(shape);
   return (pm_relabelling){coords, coords};

@@ -34,11 +34,6 @@ pm_node *pm_node_with_viewed(const pm_node *node, pm_node *source);
 /* Whether the node or one of its inputs is kept off the GPU. */
 bool pm_node_touches_excluded(const pm_node *node);
 
-/* The extent of a coordinate counts too. */
-bool pm_index_has_symbols(const pm_index *index);
-/* Items may be NULL. */
-bool pm_tuple_has_symbols(const pm_tuple *tuple);
-
 /* The index maps, both ways, between two tensors that hold the same elements. */
 typedef struct pm_relabelling {
   pm_tuple coords;  /* the source's coordinates, in terms of the view's */

@@ -40,9 +40,7 @@ static int64_t example_elements(const pm_node *node) {
 bool pm_node_is_weights(const pm_node *node) {
   if (node->primitive == PM_MAP && node->as.op == PM_OP_CAST) return pm_node_is_weights(node->inputs[0]);
   if (node->primitive != PM_VIEW) return node->primitive == PM_CONSTANT;
-  for (int i = 0; i < node->as.view.coords.rank; i++) {
-    if (pm_index_uses_symbols(node->as.view.coords.at[i])) return false;
-  }
+  if (pm_tuple_has_symbols(&node->as.view.coords)) return false;
   return pm_shape_is_static(&node->shape) && pm_node_is_weights(node->inputs[0]) &&
          example_elements(node) <= example_elements(node->inputs[0]);
 }

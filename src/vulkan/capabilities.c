@@ -239,7 +239,8 @@ static bool enable_matrices_and_halves(survey *s) {
   arithmetic = (VkPhysicalDeviceShaderFloat16Int8Features){arithmetic.sType, .shaderFloat16 = VK_TRUE};
   storage = (VkPhysicalDevice16BitStorageFeatures){storage.sType, .storageBuffer16BitAccess = VK_TRUE};
   /* With the memory model on, even a plain GLSL atomic needs the device scope. */
-  model = (VkPhysicalDeviceVulkanMemoryModelFeatures){model.sType, .vulkanMemoryModel = VK_TRUE, .vulkanMemoryModelDeviceScope = VK_TRUE};
+  model = (VkPhysicalDeviceVulkanMemoryModelFeatures){model.sType, .vulkanMemoryModel = VK_TRUE,
+                                                      .vulkanMemoryModelDeviceScope = VK_TRUE};
   enable(s, VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME, &matrices, sizeof matrices);
   enable(s, VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME, &arithmetic, sizeof arithmetic);
   enable(s, NULL, &storage, sizeof storage);

@@ -49,7 +49,7 @@ static bool divides_wide_numbers(const pm_index *index) {
       const pm_index *operands[] = {atom->a, atom->b};
       for (int side = 0; atom->b && side < 2; side++) {
         const pm_index *operand = operands[side];
-        bool wide = (operand->max > INT32_MAX || operand->min < INT32_MIN) && !pm_index_uses_symbols(operand);
+        bool wide = (operand->max > INT32_MAX || operand->min < INT32_MIN) && !pm_index_has_symbols(operand);
         if (wide || divides_wide_numbers(operand)) return true;
       }
     }
