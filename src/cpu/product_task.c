@@ -34,7 +34,7 @@ int64_t pm_cpu_product_scratch_bytes(const pm_cpu_product *product) {
 
 /* The size of equal pieces of `total` that are at most `most`. */
 static int64_t even_piece(int64_t total, int64_t most) {
-  return total <= most ? total : pm_ceil_div(total, pm_ceil_div(total, most));
+  return total <= most ? total : pm_ceil_div(total, pm_max(2, pm_ceil_div(total, most)));
 }
 
 static depth_block block_at(const task *t, int64_t segment, int64_t first) {
