@@ -8,11 +8,6 @@
 /* Pieces are a multiple of this where they can be, so that they fill whole tiles. */
 enum { PREFERRED_MULTIPLE = 64 };
 
-typedef struct splitter {
-  const pm_backend *backend;
-  bool half_precision;
-} splitter;
-
 /* How to cut a constant, or a view of one, along one of its axes. */
 typedef struct cut {
   pm_node *whole;
@@ -33,12 +28,12 @@ static int find_stored_axis(const pm_node *view, int axis) {
 }
 
 /* False if the node needs no cut, or if no cut along this axis would help. */
-static bool plan_cut(const splitter *s, pm_node *whole, int axis, cut *out_cut) {
+static bool plan_cut(const pm_backend *backend, pm_node *whole, int axis, cut *out_cut) {
   const pm_node *constant = pm_node_viewed(whole);
   if (constant->primitive != PM_CONSTANT) return false;
-  pm_dtype stored = s->backend->stored_dtype(s->backend, constant->dtype, s->half_precision);
-  int64_t bytes = pm_checked_mul(pm_shape_count(&constant->shape, NULL), (int64_t)pm_dtype_size(stored));
-  int64_t limit = s->backend->max_value_bytes - s->backend->max_value_bytes / 4; /* packing pads */
+  /* In its own dtype, since kernels are accepted before it is known whether half can hold it. */
+  int64_t bytes = pm_checked_mul(pm_shape_count(&constant->shape, NULL), (int64_t)pm_dtype_size(constant->dtype));
+  int64_t limit = backend->max_value_bytes - backend->max_value_bytes / 4; /* packing pads */
   if (bytes <= limit) return false;
 
   int stored_axis = constant == whole ? axis : find_stored_axis(whole, axis);
@@ -79,11 +74,11 @@ static pm_node *cut_piece(const cut *c, int64_t start) {
   return pm_build_view(piece, shape, pm_tuple_substitute(&c->whole->as.view.coords, &coords));
 }
 
-static pm_node *split_weights(const splitter *s, pm_node *node) {
+static pm_node *split_weights(const pm_backend *backend, pm_node *node) {
   bool conv = node->primitive == PM_CONV;
   int last_axis = node->shape.rank - 1;
   cut c;
-  if ((conv && node->as.conv.groups != 1) || !plan_cut(s, node->inputs[1], conv ? 0 : last_axis, &c)) return node;
+  if ((conv && node->as.conv.groups != 1) || !plan_cut(backend, node->inputs[1], conv ? 0 : last_axis, &c)) return node;
   pm_node_list parts = {0};
   for (int64_t start = 0; start < c.extent; start += c.piece_extent) {
     pm_node *x = node->inputs[0], *weights = cut_piece(&c, start);
@@ -102,11 +97,11 @@ static pm_node *view_like(pm_node *x, const pm_node *indices) {
   return indices->primitive == PM_VIEW ? pm_build_view(x, indices->shape, indices->as.view.coords) : x;
 }
 
-static pm_node *split_table(const splitter *s, pm_node *node) {
+static pm_node *split_table(const pm_backend *backend, pm_node *node) {
   int axis = 0, index_count = node->input_count - 1;
   while (node->as.gather.coords.at[axis]) axis++;
   cut c;
-  if (!plan_cut(s, node->inputs[0], axis, &c)) return node;
+  if (!plan_cut(backend, node->inputs[0], axis, &c)) return node;
   pm_node *indices[PM_MAX_AXES], *rows = pm_node_viewed(node->inputs[1]), *joined = NULL;
   for (int i = 1; i < index_count; i++) indices[i] = node->inputs[1 + i];
   for (int64_t start = 0; start < c.extent; start += c.piece_extent) {
@@ -129,6 +124,6 @@ static pm_node *split_node(void *user, pm_node *node, const pm_node *original) {
 
 static void split_region(void *user, pm_region *region) { pm_region_rewrite(region, split_node, user); }
 
-void pm_split_large_constants(pm_graph *graph, const pm_backend *backend, bool half_precision) {
-  pm_graph_visit_regions(graph, split_region, &(splitter){backend, half_precision});
+void pm_split_large_constants(pm_graph *graph, const pm_backend *backend) {
+  pm_graph_visit_regions(graph, split_region, (void *)backend);
 }

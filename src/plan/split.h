@@ -6,6 +6,6 @@
 
 /* Splits gather tables by rows, and the weights of products and convolutions by outputs, to suit the back end's
  * `max_value_bytes`. What can't be split stays as it is, for the back end to refuse. */
-void pm_split_large_constants(pm_graph *graph, const pm_backend *backend, bool half_precision);
+void pm_split_large_constants(pm_graph *graph, const pm_backend *backend);
 
 #endif

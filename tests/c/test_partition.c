@@ -283,7 +283,7 @@ static void large_constants_are_split_to_stay_on_the_gpu(void **state) {
   check_split(&lookup, "m", 4);
   check_split(&(test_case){build_product}, "m", 5);
   check_split(&(test_case){build_product, "transposed"}, "m", 5);
-  check_split(&(test_case){build_product, "transposed", {.precision = PM_PRECISION_FP16}}, NULL, 3);
+  check_split(&(test_case){build_product, "transposed", {.precision = PM_PRECISION_FP16}}, NULL, 5);
   check_split(&(test_case){build_conv}, "m", 4);
 }
 
