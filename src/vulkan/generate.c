@@ -19,13 +19,15 @@ static int64_t padded_bytes(const pm_tuple *shape, pm_dtype dtype, bool may_be_p
 
 typedef struct needs {
   int operands;
-  int64_t largest_bytes, constant_bytes;
+  int64_t largest_bytes;
+  int64_t shared_bytes[PM_VK_SHARED_BINDINGS];
 } needs;
 
-static void add_need(needs *total, int64_t bytes, bool constant) {
+static void add_need(needs *total, int64_t bytes, int shared_binding) {
+  enum { WORST_ALIGNMENT = 256 };
   total->operands++;
   total->largest_bytes = pm_max(total->largest_bytes, bytes);
-  if (constant) total->constant_bytes = pm_checked_add(total->constant_bytes, bytes + 256);
+  total->shared_bytes[shared_binding] = pm_checked_add(total->shared_bytes[shared_binding], bytes + WORST_ALIGNMENT);
 }
 
 static needs find_needs(pm_arena *arena, const pm_kernel *kernel) {
@@ -35,10 +37,11 @@ static needs find_needs(pm_arena *arena, const pm_kernel *kernel) {
     for (int i = 0; i < lists[list].count; i++) {
       const pm_value *value = lists[list].items[i];
       int64_t bytes = padded_bytes(&value->shape, value->representation.dtype, value->role == PM_VALUE_TEMPORARY);
-      add_need(&total, bytes, value->role == PM_VALUE_CONSTANT);
+      add_need(&total, bytes, pm_vk_shared_binding(value, list == 1));
     }
   }
-  if (kernel->parts.items[0].weights.constant) add_need(&total, pm_vk_packed_weight_bytes(kernel), true);
+  if (kernel->parts.items[0].weights.constant)
+    add_need(&total, pm_vk_packed_weight_bytes(kernel), PM_VK_SHARED_CONSTANTS);
   return total;
 }
 
@@ -79,7 +82,8 @@ const char *pm_vk_refusal(pm_arena *arena, const pm_vk_limits *limits, const pm_
   if (reason) return reason;
   needs total = find_needs(arena, kernel);
   bool shares_bindings = total.operands + checks_indices > limits->storage_buffers;
-  int64_t bytes = pm_max(total.largest_bytes, shares_bindings ? total.constant_bytes : 0);
+  int64_t bytes = total.largest_bytes;
+  for (int i = 0; shares_bindings && i < PM_VK_SHARED_BINDINGS; i++) bytes = pm_max(bytes, total.shared_bytes[i]);
   if (bytes > limits->buffer_range) {
     return pm_format(arena, "it needs %" PRId64 " bytes in one binding, and the device allows %" PRId64, bytes,
                      limits->buffer_range);

@@ -16,6 +16,7 @@ typedef struct recorder {
   const pm_vk_device *device;
   VkCommandBuffer buffer;
   VkDescriptorPool descriptors;
+  const pm_vk_buffer *spill; /* NULL unless a step needs it */
   PM_LIST(access) unordered;
 } recorder;
 
@@ -78,20 +79,68 @@ static pm_vk_range operand_range(const pm_vk_workspace *workspace, const pm_vk_s
   return (pm_vk_range){workspace->activations, workspace->placement.offsets[value->id], bytes};
 }
 
+static pm_vk_range span(pm_vk_range a, pm_vk_range b) {
+  if (!a.buffer) return b;
+  int64_t start = pm_min(a.offset, b.offset);
+  return (pm_vk_range){a.buffer, start, pm_max(a.offset + a.bytes, b.offset + b.bytes) - start};
+}
+
+/* By operand: where the shader finds it. Values that share a binding may lie further apart than it can reach. Those
+ * get places side by side in `spill` instead, and are copied. Returns the bytes that this takes. */
+static int64_t find_places(const recorder *self, const pm_vk_step *step, pm_vk_range *out_places) {
+  const pm_vk_dispatch *dispatch = &step->dispatch;
+  pm_vk_range *windows = PM_NEW_ARRAY(self->scratch, pm_vk_range, dispatch->shader.binding_count);
+  for (int i = 0; i < dispatch->operands.count; i++) {
+    const pm_vk_operand *operand = &dispatch->operands.items[i];
+    if (operand->value->representation.texture) continue;
+    out_places[i] = operand_range(self->workspace, step, i);
+    windows[operand->binding] = span(windows[operand->binding], out_places[i]);
+  }
+  int64_t spilled = 0;
+  for (int binding = 0; dispatch->shares_bindings && binding < dispatch->shader.binding_count; binding++) {
+    if (windows[binding].bytes <= self->device->limits.buffer_range) continue;
+    for (int i = 0; i < dispatch->operands.count; i++) {
+      if (dispatch->operands.items[i].binding != binding) continue;
+      out_places[i] = (pm_vk_range){self->spill, spilled, out_places[i].bytes};
+      spilled += pm_round_up(out_places[i].bytes, pm_vk_alignment(&self->device->limits));
+    }
+  }
+  return spilled;
+}
+
+/* Fills the spilled places before a step, or empties those that it wrote. */
+static void copy_spilled(const recorder *self, const pm_vk_step *step, const pm_vk_range *places, bool written) {
+  VkPipelineStageFlags both = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT;
+  pm_vk_barrier(self->device, self->buffer, both, both);
+  for (int i = 0; i < step->dispatch.operands.count; i++) {
+    if (places[i].buffer != self->spill || step->dispatch.operands.items[i].written != written) continue;
+    pm_vk_range ends[] = {operand_range(self->workspace, step, i), places[i]}, from = ends[written],
+                to = ends[!written];
+    VkBufferCopy region = {(VkDeviceSize)from.offset, (VkDeviceSize)to.offset, (VkDeviceSize)from.bytes};
+    self->device->vk.CmdCopyBuffer(self->buffer, from.buffer->handle, to.buffer->handle, 1, &region);
+  }
+  pm_vk_barrier(self->device, self->buffer, both, both);
+}
+
+static const pm_vk_buffer *create_spill(pm_arena *arena, const recorder *self) {
+  const pm_vk_program *program = self->workspace->program;
+  int64_t bytes = 0;
+  for (int k = 0; k < program->step_count; k++) {
+    pm_vk_range *places = PM_NEW_ARRAY(self->scratch, pm_vk_range, program->steps[k].dispatch.operands.count);
+    bytes = pm_max(bytes, find_places(self, &program->steps[k], places));
+  }
+  return bytes ? pm_vk_buffer_create(arena, self->device, bytes, PM_VK_ON_DEVICE) : NULL;
+}
+
 /* By binding: the least range that holds its operands. Textures have no buffer. */
-static access *find_accesses(const recorder *self, const pm_vk_step *step) {
+static access *find_accesses(const recorder *self, const pm_vk_step *step, const pm_vk_range *places) {
   const pm_vk_workspace *workspace = self->workspace;
   const pm_vk_dispatch *dispatch = &step->dispatch;
   access *accesses = PM_NEW_ARRAY(self->scratch, access, dispatch->shader.binding_count);
   for (int i = 0; i < dispatch->operands.count; i++) {
     const pm_vk_operand *operand = &dispatch->operands.items[i];
     if (operand->value->representation.texture) continue;
-    pm_vk_range range = operand_range(workspace, step, i), known = accesses[operand->binding].range;
-    if (known.buffer) {
-      int64_t end = pm_max(range.offset + range.bytes, known.offset + known.bytes);
-      range.offset = pm_min(range.offset, known.offset);
-      range.bytes = end - range.offset;
-    }
+    pm_vk_range range = span(accesses[operand->binding].range, places[i]);
     if (range.bytes > self->device->limits.buffer_range) {
       pm_raise(PM_ERROR_MEMORY,
                "at these sizes %s (node '%s') needs %" PRId64 " bytes in one binding, and the device allows %" PRId64,
@@ -178,14 +227,15 @@ static void start_texture(const recorder *self, const pm_vk_texture *texture) {
                                       VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, 0, 0, NULL, 0, NULL, 1, &barrier);
 }
 
-static void push_constants(const recorder *self, const pm_vk_step *step, const access *accesses) {
+static void push_constants(const recorder *self, const pm_vk_step *step, const pm_vk_range *places,
+                           const access *accesses) {
   const pm_vk_dispatch *dispatch = &step->dispatch;
   if (!dispatch->shader.push_constant_bytes) return;
   int32_t *words = PM_NEW_ARRAY(self->scratch, int32_t, 1 + dispatch->operands.count);
   words[0] = step->first_site;
   for (int i = 0; i < dispatch->operands.count; i++) {
     pm_vk_range window = accesses[dispatch->operands.items[i].binding].range;
-    if (window.buffer) words[1 + i] = (int32_t)((operand_range(self->workspace, step, i).offset - window.offset) / 16);
+    if (window.buffer) words[1 + i] = (int32_t)((places[i].offset - window.offset) / 16);
   }
   self->device->vk.CmdPushConstants(self->buffer, step->pipeline.layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
                                     (uint32_t)dispatch->shader.push_constant_bytes, words);
@@ -195,7 +245,10 @@ static void record_step(recorder *self, int number) {
   const pm_vk_program *program = self->workspace->program;
   const pm_vk_functions *vk = &self->device->vk;
   const pm_vk_step *step = &program->steps[number];
-  const access *accesses = find_accesses(self, step);
+  pm_vk_range *places = PM_NEW_ARRAY(self->scratch, pm_vk_range, step->dispatch.operands.count);
+  bool spills = find_places(self, step, places) > 0;
+  const access *accesses = find_accesses(self, step, places);
+  if (spills) copy_spilled(self, step, places, false);
   VkDescriptorSet set = write_descriptors(self, step, accesses);
   order_after_conflicts(self, accesses, step->dispatch.shader.binding_count);
   for (int i = 0; i < step->dispatch.operands.count; i++) {
@@ -205,7 +258,7 @@ static void record_step(recorder *self, int number) {
   }
   vk->CmdBindPipeline(self->buffer, VK_PIPELINE_BIND_POINT_COMPUTE, step->pipeline.handle);
   vk->CmdBindDescriptorSets(self->buffer, VK_PIPELINE_BIND_POINT_COMPUTE, step->pipeline.layout, 0, 1, &set, 0, NULL);
-  push_constants(self, step, accesses);
+  push_constants(self, step, places, accesses);
   if (pm_index_is_constant(step->dispatch.groups)) {
     uint32_t grid[3];
     pm_vk_fold_grid(&self->device->limits, step->dispatch.groups->constant, grid);
@@ -214,6 +267,7 @@ static void record_step(recorder *self, int number) {
     vk->CmdDispatchIndirect(self->buffer, self->workspace->sizes->handle,
                             (VkDeviceSize)pm_vk_grid_offset(program, number));
   }
+  if (spills) copy_spilled(self, step, places, true);
 }
 
 void pm_vk_record_steps(pm_arena *arena, const pm_vk_workspace *workspace) {
@@ -221,6 +275,7 @@ void pm_vk_record_steps(pm_arena *arena, const pm_vk_workspace *workspace) {
   const pm_vk_device *device = program->device;
   recorder self = {.workspace = workspace, .device = device, .descriptors = create_descriptor_pool(arena, program)};
   self.scratch = pm_arena_child(arena);
+  self.spill = create_spill(arena, &self);
   self.buffer = pm_vk_begin(workspace->commands, 0);
   if (program->dynamic) {
     VkBufferCopy all = {0, 0, (VkDeviceSize)pm_vk_grid_offset(program, program->step_count)};

@@ -99,7 +99,7 @@ static void assign_bindings(pm_vk_writer *writer) {
       operand->binding = add_binding(writer, &bindings, type);
       continue;
     }
-    int *binding = &shared[operand->value->role == PM_VALUE_CONSTANT ? 2 : operand->written];
+    int *binding = &shared[pm_vk_shared_binding(operand->value, operand->written)];
     if (!dispatch->shares_bindings || *binding == PM_VK_NO_BINDING) {
       *binding = add_binding(writer, &bindings, VK_DESCRIPTOR_TYPE_STORAGE_BUFFER);
     }

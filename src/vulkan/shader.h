@@ -25,6 +25,13 @@ typedef struct pm_vk_operand {
 } pm_vk_operand;
 
 enum { PM_VK_NO_BINDING = -1 };
+enum { PM_VK_SHARED_READS, PM_VK_SHARED_WRITES, PM_VK_SHARED_CONSTANTS, PM_VK_SHARED_BINDINGS };
+
+/* Which buffers a value shares its binding with, where bindings are scarce. */
+static inline int pm_vk_shared_binding(const pm_value *value, bool written) {
+  if (value->role == PM_VALUE_CONSTANT) return PM_VK_SHARED_CONSTANTS;
+  return written ? PM_VK_SHARED_WRITES : PM_VK_SHARED_READS;
+}
 
 typedef struct pm_vk_dispatch {
   pm_vk_shader shader;
