@@ -53,7 +53,7 @@ void main() {
   COMBINE_LANES(total, op_add)
   COMBINE_TEAM(total, op_add)
   [[unroll]] for (int i = 0; i < OWN_RESULTS; i++) {
-    vec4 result = total.x == 0 ? vec4(HIDDEN_ROW) : results[i] / total.x;
+    vec4 result = total.x == 0 ? vec4(KEYS > 0 ? HIDDEN_ROW : 0) : results[i] / total.x;
     if (i * TEAM + MEMBER < RESULT_VECTORS) store(batch, query, first_vector + i * TEAM + MEMBER, result);
   }
 }

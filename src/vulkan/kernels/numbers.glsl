@@ -34,7 +34,12 @@ ivec4 round_int16(ivec4 x) { return x << 16 >> 16; }
 
 vec4 to_float(vec4 x) { return x; }
 vec4 to_float(ivec4 x) { return vec4(x); }
-ivec4 to_int(vec4 x) { return ivec4(x); }
+// As if through int64: the low 32 bits, which are 0 for whatever int64 can't hold.
+ivec4 to_int(vec4 x) {
+  vec4 magnitude = mix(vec4(0), abs(x), lessThan(abs(x), vec4(9223372036854775808.0)));
+  ivec4 low = ivec4(uvec4(magnitude - floor(magnitude * (1 / 4294967296.0)) * 4294967296.0));
+  return mix(low, -low, sign_bit(x));
+}
 ivec4 to_int(ivec4 x) { return x; }
 ivec4 to_bool(vec4 x) { return ivec4(notEqual(floatBitsToUint(x) << 1, uvec4(0))); }
 ivec4 to_bool(ivec4 x) { return ivec4(bvec4(x)); }
