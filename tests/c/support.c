@@ -177,10 +177,15 @@ static void compare(const test_case *test, const char *role, int number, int cal
 void assert_matches_reference(pm_device *device, const test_case *test) {
   pm_device *reference = test_open_device("reference", NULL);
   test_model actual = test_load(device, test), expected = test_load(reference, test);
+  if (test->never_explains) assert_int_equal(test_explain_count(&actual, test->never_explains), 0);
   for (int call = 0; call < test->call_count || call == 0; call++) {
     const int64_t *symbols = test->call_count ? test->calls[call] : NULL;
     test_make_inputs(&actual, symbols, (uint64_t)call, test->integer_limit);
     test_make_inputs(&expected, symbols, (uint64_t)call, test->integer_limit);
+    if (test->adjust_inputs) {
+      test->adjust_inputs(&actual);
+      test->adjust_inputs(&expected);
+    }
     assert_ok(test_run(&expected));
     assert_ok(test_run(&actual));
     assert_non_null(pm_context_output(expected.context, 0));

@@ -57,6 +57,8 @@ void test_fill(void *data, pm_dtype dtype, int64_t count, uint64_t seed, int64_t
 
 enum { TEST_MAX_TENSORS = 32, TEST_MAX_CALLS = 8, TEST_MAX_SYMBOLS = 4 };
 
+typedef struct test_model test_model;
+
 typedef struct test_case {
   /* Fills in "forward". It may add further methods and state to method->body->graph. */
   void (*build)(pm_method *method, const void *user);
@@ -67,15 +69,17 @@ typedef struct test_case {
   /* The symbols of each call, made in order on one context. With no calls there is one, at the symbols' examples. */
   int call_count;
   int64_t calls[TEST_MAX_CALLS][TEST_MAX_SYMBOLS];
+  void (*adjust_inputs)(test_model *loaded); /* may change the random inputs of each call */
+  const char *never_explains;                /* words that must not be in the explanation on the device */
 } test_case;
 
-typedef struct test_model {
+struct test_model {
   pm_device *device;
   pm_model *model;
   pm_context *context;
   pm_tensor *inputs[TEST_MAX_TENSORS];
   int input_count;
-} test_model;
+};
 
 /* With two threads. `limits` may be NULL. */
 pm_device *test_open_device(const char *name, const char *limits);

@@ -4,36 +4,7 @@
 
 #include "cpu_support.h"
 
-typedef enum epilogue { NONE, CLAMPED, RESIDUAL, GENERAL, TRANSPOSED, EPILOGUES } epilogue;
-
-static void finish(pm_method *method, pm_node *y, int column_axis, epilogue kind) {
-  if (kind != NONE) y = add_bias(method, y, column_axis);
-  if (kind == CLAMPED) y = with_number(PM_OP_MIN, with_number(PM_OP_MAX, y, -0.5), 2);
-  if (kind == RESIDUAL)
-    y = with_number(PM_OP_MAX, pm_build_binary(PM_OP_ADD, test_input(method, y->dtype, y->shape), y), 0);
-  if (kind == GENERAL) {
-    test_output(method, y);
-    y = pm_build_binary(PM_OP_MUL, y, pm_build_unary(PM_OP_SIGMOID, y));
-  }
-  /* Outputs are row-major, so this is how a convolution gets to store channels last. */
-  test_output(method,
-              kind == TRANSPOSED ? pm_build_transpose(y, column_axis, column_axis == 1 ? y->shape.rank - 1 : 0) : y);
-}
-
 /* ---- Products ---- */
-
-typedef struct linear {
-  int64_t k, n;
-  epilogue kind;
-  pm_dtype dtype;
-} linear;
-
-static void build_linear(pm_method *method, const void *user) {
-  const linear *l = user;
-  pm_node *x = test_input(method, l->dtype, MIXED_SHAPE(method, DYNAMIC(0), l->k));
-  pm_node *weights = pm_build_transpose(test_weights(method, l->dtype, TEST_SHAPE(method, l->n, l->k)), 0, 1);
-  finish(method, pm_build_matmul(x, weights), 1, l->kind);
-}
 
 static void tiles_of_every_height_and_width(void **state) {
   static const int64_t COLUMNS[] = {1, 3, 4, 7, 8, 9, 15, 16, 17, 32, 33, 48, 63, 64, 65, 130, 257};
@@ -85,12 +56,6 @@ static void clamps_keep_their_order_and_nan(void **state) {
   for (int i = 0; i < PM_COUNT_OF(LIMITS); i++) assert_cpu_computes(*state, &(test_case){build_clamps, LIMITS[i]});
 }
 
-static void build_large_weights(pm_method *method, const void *user) {
-  (void)user;
-  pm_node *weights = with_number(PM_OP_MUL, test_weights(method, PM_FLOAT32, TEST_SHAPE(method, 9, 20)), 1e6);
-  test_output(method, pm_build_matmul(test_input(method, PM_FLOAT32, TEST_SHAPE(method, 3, 9)), weights));
-}
-
 static void weights_too_large_for_half_stay_whole(void **state) {
   test_case test = {build_large_weights, .options.precision = PM_PRECISION_FP16};
   assert_cpu_computes(*state, &test);
@@ -99,26 +64,8 @@ static void weights_too_large_for_half_stay_whole(void **state) {
   test_release(&loaded);
 }
 
-static void build_siblings(pm_method *method, const void *user) {
-  (void)user;
-  static const int64_t COLUMNS[] = {70, 5, 300};
-  pm_node *x = test_input(method, PM_FLOAT32, MIXED_SHAPE(method, DYNAMIC(0), 24));
-  for (int i = 0; i < PM_COUNT_OF(COLUMNS); i++)
-    finish(method, pm_build_matmul(x, test_weights(method, PM_FLOAT32, TEST_SHAPE(method, 24, COLUMNS[i]))), 1, i + 1);
-}
-
 static void products_that_share_an_input(void **state) {
   assert_cpu_computes(*state, &(test_case){build_siblings, .call_count = 2, .calls = {{1}, {50}}});
-}
-
-static void build_batched(pm_method *method, const void *user) {
-  (void)user;
-  pm_node *a = test_input(method, PM_FLOAT32, MIXED_SHAPE(method, 2, 3, DYNAMIC(0), DYNAMIC(1)));
-  pm_node *b = test_input(method, PM_FLOAT32, MIXED_SHAPE(method, 2, 3, DYNAMIC(2), DYNAMIC(1)));
-  pm_node *shared = test_input(method, PM_FLOAT32, MIXED_SHAPE(method, 3, DYNAMIC(1), DYNAMIC(2)));
-  b = pm_build_transpose(b, 2, 3);
-  test_output(method, pm_build_matmul(a, b));
-  test_output(method, pm_build_unary(PM_OP_TANH, pm_build_matmul(a, pm_build_broadcast(shared, b->shape))));
 }
 
 static void batched_products_of_inputs(void **state) {
@@ -129,31 +76,6 @@ static void batched_products_of_inputs(void **state) {
 }
 
 /* ---- Convolutions ---- */
-
-typedef struct convolution {
-  int rank;
-  int64_t channels, outputs, groups, window, stride, dilation, pad;
-  bool input_weights;
-  epilogue kind;
-} convolution;
-
-static void build_convolution(pm_method *method, const void *user) {
-  const convolution *c = user;
-  int64_t input[] = {DYNAMIC(0), c->channels, 9, 6, 7}, weights[] = {c->outputs, c->channels / c->groups, 2, 2, 2};
-  weights[c->rank + 1] = weights[2] = c->window;
-  pm_conv_attributes attributes = {.groups = c->groups};
-  for (int i = 0; i < c->rank; i++) {
-    attributes.stride[i] = c->stride;
-    attributes.dilation[i] = c->dilation;
-    attributes.pad_before[i] = c->pad;
-    attributes.pad_after[i] = c->pad + i % 2;
-  }
-  pm_tuple shape = mixed_shape(method, c->rank + 2, input), weight_shape = test_shape(method, c->rank + 2, weights);
-  shape.at[c->rank + 1] = test_symbol(method, 7, 100, 10);
-  pm_node *x = test_input(method, PM_FLOAT32, shape);
-  pm_node *w = (c->input_weights ? test_input : test_weights)(method, PM_FLOAT32, weight_shape);
-  finish(method, pm_build_conv(x, w, &attributes), 1, c->kind);
-}
 
 static void convolutions(void **state) {
   /* rank, channels, outputs, groups, window, stride, dilation, pad */
@@ -189,7 +111,7 @@ static void build_three_by_three(pm_method *method, const void *user) {
   for (int axis = 2; axis < 4; axis++) shape.at[axis] = test_symbol(method, 3, 999, c->example_extent);
   pm_conv_attributes attributes = {1, {1, 1}, {1, 1}, {c->pad, c->pad}, {c->pad, 1}};
   pm_node *weights = test_weights(method, PM_FLOAT32, TEST_SHAPE(method, c->outputs, c->channels, 3, 3));
-  finish(method, pm_build_conv(test_input(method, PM_FLOAT32, shape), weights, &attributes), 1, c->kind);
+  output_after_epilogue(method, pm_build_conv(test_input(method, PM_FLOAT32, shape), weights, &attributes), 1, c->kind);
 }
 
 /* The example's extent chooses tiles of 4 or of 2. */
@@ -206,29 +128,6 @@ static void winograd_convolutions(void **state) {
 }
 
 /* ---- Attention ---- */
-
-typedef struct attention {
-  int64_t depth, width;
-  enum { NO_MASK, KEPT_KEYS, KEPT_PAIRS, BIAS, MASKS } mask;
-  pm_attention_attributes attributes;
-} attention;
-
-static void build_attention(pm_method *method, const void *user) {
-  const attention *a = user;
-  pm_node *q = pm_build_transpose(test_input(method, PM_FLOAT32, MIXED_SHAPE(method, DYNAMIC(0), 2, a->depth)), 0, 1);
-  pm_node *k = test_input(method, PM_FLOAT32, MIXED_SHAPE(method, 2, DYNAMIC(1), a->depth));
-  pm_node *v = test_input(method, PM_FLOAT32, MIXED_SHAPE(method, 2, DYNAMIC(1), a->width));
-  pm_tuple scores = MIXED_SHAPE(method, 2, DYNAMIC(0), DYNAMIC(1));
-  pm_node *mask = NULL;
-  if (a->mask == KEPT_KEYS) mask = test_input(method, PM_BOOL, MIXED_SHAPE(method, DYNAMIC(1)));
-  if (a->mask == KEPT_PAIRS) mask = test_input(method, PM_BOOL, scores);
-  if (a->mask == BIAS) {
-    mask = test_input(method, PM_FLOAT32, MIXED_SHAPE(method, DYNAMIC(0), DYNAMIC(1)));
-    mask = pm_build_select(with_number(PM_OP_LT, mask, 0), pm_build_fill_like(mask, -INFINITY), mask);
-  }
-  pm_node *y = pm_build_attention(q, k, v, mask ? pm_build_broadcast(mask, scores) : NULL, &a->attributes);
-  finish(method, y, 2, a->attributes.causal ? GENERAL : NONE);
-}
 
 /* With one or two keys, the random masks hide whole rows. */
 static void attention_with_each_mask(void **state) {

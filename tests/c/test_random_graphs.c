@@ -1,0 +1,71 @@
+/* Random graphs against the reference. PUMICE_TEST_SEEDS=FIRST-LAST chooses other seeds than the usual few, and an
+ * argument such as "*cpu" chooses the tests. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "plan/schedule.h"
+#include "random_graph.h"
+
+static random_graph graph;
+static bool finished;
+
+/* Each seed has its own options, so that it fails again by itself. */
+static void check_seed(pm_device *const *devices, int device_count, uint64_t seed) {
+  graph.seed = seed;
+  test_case test = random_graph_case(&graph);
+  test.options.precision = test_random(&seed) % 3 ? PM_PRECISION_FP32 : PM_PRECISION_FP16;
+  test.options.storage = (pm_storage)(test_random(&seed) % (PM_STORAGE_RANDOM + 1));
+  test.options.storage_seed = seed;
+  test.options.disable = pm_schedule_switch_name((int)(test_random(&seed) % 32));
+  graph.inexact = test.options.precision == PM_PRECISION_FP32;
+  assert_matches_reference(devices[test_random(&seed) % (uint64_t)device_count], &test);
+}
+
+static void check_seeds(pm_device *const *devices, int device_count, uint64_t usual_count) {
+  uint64_t first = 0, last = usual_count - 1;
+  char *range = getenv("PUMICE_TEST_SEEDS");
+  if (range) {
+    first = strtoull(range, &range, 10);
+    last = *range == '-' ? strtoull(range + 1, NULL, 10) : first;
+  }
+  finished = false;
+  for (uint64_t seed = first; seed <= last; seed++) check_seed(devices, device_count, seed);
+  finished = true;
+  for (int i = 0; i < device_count; i++) pm_device_release(devices[i]);
+}
+
+static int show_failed_graph(void **state) {
+  (void)state;
+  if (finished) return 0;
+  print_error("Seed %" PRIu64 " failed:\n", graph.seed);
+  for (const char *line = graph.listing; *line;) {
+    int length = (int)strcspn(line, "\n");
+    print_error("%.*s\n", length, line);
+    line += length + (line[length] != 0);
+  }
+  return 0;
+}
+
+static void random_graphs_on_cpu(void **state) {
+  (void)state;
+  check_seeds((pm_device *[]){test_open_device("cpu", NULL)}, 1, 500);
+}
+
+#ifdef PM_WITH_VULKAN
+static void random_graphs_on_vulkan(void **state) {
+  (void)state;
+  check_seeds((pm_device *[]){test_open_device("vulkan", NULL), test_open_device("vulkan", "minimum")}, 2, 40);
+}
+#endif
+
+int main(int argc, char **argv) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test_teardown(random_graphs_on_cpu, show_failed_graph),
+#ifdef PM_WITH_VULKAN
+      cmocka_unit_test_teardown(random_graphs_on_vulkan, show_failed_graph),
+#endif
+  };
+  if (argc > 1) cmocka_set_test_filter(argv[1]);
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}

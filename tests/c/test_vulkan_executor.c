@@ -1,0 +1,182 @@
+/* The Vulkan executor at the device's limits, and in steady state. Limits are lowered so that small tensors meet them.
+ */
+#include "vulkan/program.h"
+#include "vulkan_variants.h"
+
+enum { BINDING_BYTES = 1 << 16 };
+
+/* A device with the least limits, which the test may lower further. */
+typedef struct opened {
+  pm_device *device;
+  pm_vk_device *vulkan;
+} opened;
+
+static int open_device(void **state) {
+  static opened self;
+  self.device = test_open_device("vulkan", "minimum");
+  test_model loaded = test_load(self.device, &(test_case){build_softmax, &(uint32_t){1}});
+  const pm_vk_program *program = loaded.model->methods.items[0].plan->segments.items[0]->segment->program;
+  self.vulkan = (pm_vk_device *)program->device;
+  test_release(&loaded);
+  self.vulkan->limits.buffer_range = ((pm_backend *)self.device->chain.items[0])->max_value_bytes = BINDING_BYTES;
+  *state = &self;
+  return 0;
+}
+
+static int close_device(void **state) {
+  pm_device_release(((const opened *)*state)->device);
+  return 0;
+}
+
+/* ---- Limits ---- */
+
+/* An embedding with a tied output layer. The table takes five bindings. */
+static void build_tied_table(pm_method *method, const void *user) {
+  (void)user;
+  pm_node *table = test_weights(method, PM_FLOAT32, TEST_SHAPE(method, 2000, 30));
+  pm_tuple shape = TEST_SHAPE(method, 3, 30);
+  pm_node *rows = pm_build_bound(test_input(method, PM_INT64, TEST_SHAPE(method, 3, 1)), table->shape.at[0], false);
+  rows = pm_build_broadcast(rows, shape);
+  pm_node *x = pm_build_gather(table, (pm_tuple){2, {NULL, pm_index_coord(1, shape.at[1])}}, &rows, 1);
+  test_output(method, add_bias(method, pm_build_matmul(x, pm_build_transpose(table, 0, 1)), 1));
+}
+
+static void a_table_and_weights_larger_than_a_binding(void **state) {
+  const opened *self = *state;
+  test_case test = {build_tied_table, .integer_limit = 2000, .call_count = 8};
+  assert_vulkan_computes(self->device, &test);
+  test.options.precision = PM_PRECISION_FP16;
+  test.tolerance = 3e-3;
+  assert_vulkan_computes(self->device, &test);
+  test = (test_case){build_convolution, &(convolution){2, 30, 70, 1, 3, 1, 1, 0, .kind = CLAMPED}, .call_count = 1,
+                     .calls = {{1, 7}}};
+  assert_matches_reference(self->device, &test);
+}
+
+static void build_sum_of_six(pm_method *method, const void *user) {
+  pm_tuple shape = MIXED_SHAPE(method, *(const int64_t *)user, 8);
+  pm_node *sum = test_input(method, PM_FLOAT32, shape);
+  for (int i = 1; i < 6; i++) sum = pm_build_binary(PM_OP_ADD, sum, test_input(method, PM_FLOAT32, shape));
+  test_output(method, sum);
+}
+
+/* There are more tensors than bindings, and no two fit in one. */
+static void tensors_too_large_to_share_a_binding(void **state) {
+  assert_vulkan_computes(((const opened *)*state)->device, &(test_case){build_sum_of_six, &(int64_t){1500}});
+}
+
+/* Each kernel reads one large input and five small ones, and the other large inputs lie in between. */
+static void build_small_among_large(pm_method *method, const void *user) {
+  (void)user;
+  for (int i = 0; i < 3; i++) {
+    pm_node *x = test_input(method, PM_FLOAT32, TEST_SHAPE(method, 100, 120));
+    for (int small = 0; small < 5; small++) {
+      pm_node *row = test_input(method, PM_FLOAT32, TEST_SHAPE(method, 120));
+      x = pm_build_binary(PM_OP_ADD, x, pm_build_broadcast(row, x->shape));
+    }
+    pm_node *peak = pm_build_reduce(PM_OP_MAX, pm_build_transpose(x, 0, 1), 1U << i % 2);
+    test_output(method, peak);
+    pm_node *centred =
+        pm_build_binary(PM_OP_SUB, pm_build_transpose(x, 0, 1), pm_build_broadcast(peak, TEST_SHAPE(method, 120, 100)));
+    test_output(method, centred);
+  }
+}
+
+static void tensors_that_share_a_binding_may_lie_far_apart(void **state) {
+  assert_vulkan_computes(((const opened *)*state)->device, &(test_case){build_small_among_large, .call_count = 2});
+}
+
+static void sizes_past_a_binding_are_an_error_that_passes(void **state) {
+  test_model loaded = test_load(((const opened *)*state)->device, &(test_case){build_softmax, &(uint32_t){2}});
+  static const int64_t ROWS[] = {100, 129, 128};
+  for (int i = 0; i < PM_COUNT_OF(ROWS); i++) {
+    test_make_inputs(&loaded, (int64_t[]){ROWS[i], 128}, 0, 0);
+    assert_fails(test_run(&loaded), ROWS[i] > 128 ? PM_ERROR_MEMORY : PM_OK, "in one binding");
+  }
+  test_release(&loaded);
+}
+
+static void grids_fold_past_the_most_workgroups(void **state) {
+  const opened *self = *state;
+  self->vulkan->limits.workgroups[0] = 3;
+  const test_case tests[] = {{build_softmax, &(uint32_t){2}},
+                             {build_linear, &(linear){9, 33, TRANSPOSED, PM_FLOAT32}},
+                             {build_normed_products, &(normed_products){1, 200, 3}},
+                             {build_attention, &(attention){4, 4, NO_MASK, {1}}}};
+  for (int i = 0; i < PM_COUNT_OF(tests); i++) {
+    test_case test = tests[i];
+    test.call_count = 1;
+    test.calls[0][0] = test.calls[0][1] = 103;
+    assert_vulkan_computes(self->device, &test);
+  }
+}
+
+/* ---- Steady state ---- */
+
+static pm_vk_functions real;
+static int allocations, recordings;
+
+static VKAPI_ATTR VkResult VKAPI_CALL count_allocation(VkDevice device, const VkMemoryAllocateInfo *info,
+                                                       const VkAllocationCallbacks *callbacks, VkDeviceMemory *memory) {
+  allocations++;
+  return real.AllocateMemory(device, info, callbacks, memory);
+}
+
+static VKAPI_ATTR VkResult VKAPI_CALL count_set(VkDevice device, const VkDescriptorSetAllocateInfo *info,
+                                                VkDescriptorSet *sets) {
+  allocations++;
+  return real.AllocateDescriptorSets(device, info, sets);
+}
+
+static VKAPI_ATTR VkResult VKAPI_CALL count_recording(VkCommandBuffer buffer, const VkCommandBufferBeginInfo *info) {
+  recordings++;
+  return real.BeginCommandBuffer(buffer, info);
+}
+
+static void run_counted(test_model *loaded, int64_t rows, const pm_run_options *options) {
+  if (rows) test_make_inputs(loaded, &rows, 0, 0);
+  allocations = recordings = 0;
+  assert_ok(pm_context_run(loaded->context, loaded->inputs, loaded->input_count, options));
+}
+
+/* test_allocation.c shows the same for the library's own memory. */
+static void steady_calls_allocate_and_record_nothing(void **state) {
+  const opened *self = *state;
+  real = self->vulkan->vk;
+  self->vulkan->vk.AllocateMemory = count_allocation;
+  self->vulkan->vk.AllocateDescriptorSets = count_set;
+  self->vulkan->vk.BeginCommandBuffer = count_recording;
+  test_model loaded =
+      test_load(self->device, &(test_case){build_normed_products, &(normed_products){DYNAMIC(0), 8, 1}});
+  run_counted(&loaded, 50, NULL);
+  assert_true(allocations > 0 && recordings > 0);
+  run_counted(&loaded, 50, NULL);
+  assert_int_equal(allocations + recordings, 0);
+  /* Smaller sizes change only the copies in and out. */
+  run_counted(&loaded, 7, NULL);
+  assert_true(allocations == 0 && recordings <= 2);
+
+  pm_tensor *output;
+  assert_ok(pm_tensor_create(self->device, PM_ON_DEVICE, PM_FLOAT32, 2, (int64_t[]){7, 37}, &output));
+  pm_tensor_release(loaded.inputs[0]);
+  assert_ok(pm_tensor_create(self->device, PM_ON_DEVICE, PM_FLOAT32, 2, (int64_t[]){7, 8}, &loaded.inputs[0]));
+  pm_run_options on_device = {sizeof on_device, .outputs = &output, .output_count = 1};
+  for (int call = 0; call < 2; call++) run_counted(&loaded, 0, &on_device);
+  assert_int_equal(allocations + recordings, 0);
+  pm_tensor_release(output);
+  test_release(&loaded);
+}
+
+#define DEVICE_TEST(name) cmocka_unit_test_setup_teardown(name, open_device, close_device)
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      DEVICE_TEST(a_table_and_weights_larger_than_a_binding),
+      DEVICE_TEST(tensors_too_large_to_share_a_binding),
+      DEVICE_TEST(tensors_that_share_a_binding_may_lie_far_apart),
+      DEVICE_TEST(sizes_past_a_binding_are_an_error_that_passes),
+      DEVICE_TEST(grids_fold_past_the_most_workgroups),
+      DEVICE_TEST(steady_calls_allocate_and_record_nothing),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}

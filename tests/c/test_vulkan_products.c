@@ -1,0 +1,118 @@
+/* Products, convolutions and attention on Vulkan, at sizes around each tile and block. */
+#include "vulkan_variants.h"
+
+static void assert_computes_in_both(const vulkan_devices *devices, int turn, test_case test) {
+  assert_computes_in_fp32(devices, turn, test);
+  assert_computes_in_fp16(devices, turn, test);
+}
+
+static void matrix_vector_with_a_prologue(void **state) {
+  static const normed_products CASES[] = {{1, 3, 1}, {1, 64, 3}, {3, 131, 2}, {4, 2050, 1}};
+  for (int i = 0; i < PM_COUNT_OF(CASES); i++)
+    assert_computes_in_both(*state, i, (test_case){build_normed_products, &CASES[i]});
+}
+
+static void products_that_share_an_input(void **state) {
+  test_case test = {build_siblings, .call_count = 2, .calls = {{1}, {50}}};
+  assert_computes_in_both(*state, 1, test);
+  test =
+      (test_case){build_normed_products, &(normed_products){DYNAMIC(0), 30, 3}, .call_count = 2, .calls = {{1}, {50}}};
+  assert_computes_in_both(*state, 2, test);
+}
+
+static void tiles_below_at_and_above_their_size(void **state) {
+  static const linear CASES[] = {{1, 1, NONE},      {63, 31, CLAMPED},  {64, 32, RESIDUAL},
+                                 {65, 33, GENERAL}, {0, 7, TRANSPOSED}, {520, 130, TRANSPOSED}};
+  for (int i = 0; i < PM_COUNT_OF(CASES); i++) {
+    linear l = CASES[i];
+    l.dtype = PM_FLOAT32;
+    assert_computes_in_both(
+        *state, i,
+        (test_case){build_linear, &l, .call_count = 8, .calls = {{1}, {15}, {16}, {17}, {0}, {63}, {64}, {65}}});
+  }
+}
+
+static void build_static_product(pm_method *method, const void *user) {
+  const int64_t *sizes = user;
+  pm_node *x = test_input(method, PM_FLOAT32, TEST_SHAPE(method, sizes[0], sizes[1]));
+  pm_node *weights = test_weights(method, PM_FLOAT32, TEST_SHAPE(method, sizes[1], sizes[2]));
+  output_after_epilogue(method, pm_build_matmul(x, weights), 1, CLAMPED);
+}
+
+/* These get the larger tiles, and lose the guards that their sizes prove. */
+static void static_products(void **state) {
+  static const int64_t SIZES[][3] = {{512, 32, 512}, {1100, 19, 30}, {30, 40, 1100}};
+  for (int i = 0; i < PM_COUNT_OF(SIZES); i++)
+    assert_computes_in_both(*state, 3 * i, (test_case){build_static_product, SIZES[i]});
+}
+
+static void narrow_dtypes(void **state) {
+  test_case test = {build_linear, &(linear){40, 7, NONE, PM_FLOAT16}, .tolerance = 0x1p-10};
+  assert_computes_in_fp32(*state, 0, test);
+  test = (test_case){build_linear, &(linear){40, 7, NONE, PM_BFLOAT16}, .tolerance = 0x1p-7};
+  assert_computes_in_fp32(*state, 1, test);
+}
+
+static void weights_too_large_for_half_are_an_error(void **state) {
+  pm_model *model;
+  test_case test = {build_large_weights, .options.precision = PM_PRECISION_FP16};
+  assert_fails(test_try_load(((const vulkan_devices *)*state)->native, &test, &model), PM_ERROR_UNSUPPORTED,
+               "too large for fp16");
+}
+
+static void batched_products_of_inputs(void **state) {
+  assert_computes_in_both(
+      *state, 1,
+      (test_case){build_batched, .call_count = 7,
+                  .calls = {{5, 3, 2}, {1, 1, 1}, {13, 65, 67}, {3, 0, 4}, {0, 3, 4}, {3, 4, 0}, {2, 390, 9}}});
+}
+
+static void convolutions(void **state) {
+  /* rank, channels, outputs, groups, window, stride, dilation, pad */
+  static const convolution CASES[] = {
+      {2, 3, 17, 1, 7, 2, 1, 3},       {2, 16, 40, 1, 3, 1, 2, 1}, {2, 20, 65, 1, 1, 2, 1, 0},
+      {2, 15, 24, 3, 3, 2, 1, 1},      {2, 6, 9, 3, 2, 1, 1, 1},   {2, 4, 8, 4, 3, 1, 1, 1},
+      {2, 16, 16, 16, 3, 2, 1, 1},     {2, 7, 7, 7, 5, 1, 2, 4},   {1, 5, 7, 1, 4, 3, 1, 2},
+      {3, 2, 4, 1, 3, 2, 1, 1},        {3, 6, 6, 6, 2, 1, 2, 1},   {2, 6, 10, 2, 2, 1, 1, 1, true},
+      {2, 10, 8, 2, 3, 1, 1, 1, true},
+  };
+  for (int i = 0; i < PM_COUNT_OF(CASES); i++) {
+    convolution c = CASES[i];
+    c.kind = i % EPILOGUES;
+    assert_computes_in_both(*state, i,
+                            (test_case){build_convolution, &c, .call_count = 3, .calls = {{1, 7}, {0, 8}, {2, 19}}});
+  }
+}
+
+/* With one or two keys, the random masks hide whole rows. */
+static void attention_with_each_mask(void **state) {
+  static const attention CASES[] = {{64, 64, NO_MASK, {0.125}},
+                                    {5, 13, KEPT_KEYS, {0.9}},
+                                    {11, 7, KEPT_PAIRS, {0.9, .causal = true}},
+                                    {17, 1, BIAS, {0.9, .hidden_rows_nan = true}},
+                                    {32, 24, KEPT_PAIRS, {0.3, .causal = true}},
+                                    {3, 133, BIAS, {0.9}},
+                                    {8, 260, NO_MASK, {0.5, .causal = true}}};
+  for (int i = 0; i < PM_COUNT_OF(CASES); i++) {
+    assert_computes_in_both(
+        *state, i,
+        (test_case){build_attention, &CASES[i], .call_count = 8,
+                    .calls = {{1, 150}, {17, 1}, {9, 2}, {0, 3}, {3, 0}, {16, 32}, {15, 128}, {70, 65}}});
+  }
+}
+
+int main(int argc, char **argv) {
+  (void)argc;
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(matrix_vector_with_a_prologue),
+      cmocka_unit_test(products_that_share_an_input),
+      cmocka_unit_test(tiles_below_at_and_above_their_size),
+      cmocka_unit_test(static_products),
+      cmocka_unit_test(narrow_dtypes),
+      cmocka_unit_test(weights_too_large_for_half_are_an_error),
+      cmocka_unit_test(batched_products_of_inputs),
+      cmocka_unit_test(convolutions),
+      cmocka_unit_test(attention_with_each_mask),
+  };
+  return RUN_ON_VULKAN(tests, argv);
+}
