@@ -86,11 +86,20 @@ static pm_aten_value copy_of(const pm_aten *aten, pm_aten_value views) {
   return pm_aten_of_list(items, views.count);
 }
 
+/* An in-place form calls its target "self", even where the row calls it "input", as dropout's does. */
+static const pm_aten_argument *with_target_first(const pm_aten *aten, const pm_aten_argument *arguments, int count) {
+  pm_aten_argument *copy = PM_NEW_ARRAY(aten->arena, pm_aten_argument, count);
+  for (int i = 0; i < count; i++) copy[i] = arguments[i];
+  if (count > 0 && copy[0].name && strcmp(copy[0].name, "self") == 0) copy[0].name = NULL;
+  return copy;
+}
+
 pm_aten_value pm_aten_apply(pm_aten *aten, const char *op, const pm_aten_argument *arguments, int count) {
   const entry *found = pm_table_find(&aten->ops, op, strlen(op));
   if (!found) pm_raise(PM_ERROR_UNSUPPORTED, "%s is not supported", op);
   const pm_aten_op *row = found->op;
   pm_call call = {.aten = aten, .region = aten->region, .pool = aten->region->graph->pool, .variant = row->variant};
+  if (found->form == IN_PLACE) arguments = with_target_first(aten, arguments, count);
   pm_call_bind(&call, row->schema, arguments, count);
   pm_aten_value result = row->lower ? pm_aten_of_node(aten, row->lower(&call)) : row->evaluate(&call);
   if (found->form == AS_LISTED) return result;

@@ -92,6 +92,7 @@ def activations(x, slope):
         *(f(x) for f in (F.elu, F.selu, F.softplus, F.mish, F.logsigmoid, F.glu)),
         *(F.gelu(x, approximate="tanh"), F.hardtanh(x, -2, 0.5), F.leaky_relu(x, 0.3), F.celu(x, 0.7)),
         *(F.softplus(x, 2, 3), F.threshold(x, 0.2, 7), F.prelu(x, slope), F.dropout(x, 0.5, training=False) + 1),
+        *(f(x + 1, 0.5, training=False, inplace=True) for f in (F.dropout, F.dropout1d, F.alpha_dropout)),
     ]
 
 

@@ -1,0 +1,43 @@
+"""Every row of the op table against PyTorch's schemas, since an archive names each argument that it passes."""
+
+import re
+import subprocess
+
+import torch
+
+from support import ROOT
+
+STRINGS = r'((?:"[^"]*"\s*)+)'
+ROW = re.compile(rf"\{{{STRINGS},\s*{STRINGS},")
+
+
+def rows():
+    for path in sorted((ROOT / "src/aten").glob("ops_*.c")):
+        # Rows share parts of their schemas through macros.
+        source = subprocess.check_output(["cc", "-E", "-P", "-Iinclude", "-Isrc", path], cwd=ROOT, text=True)
+        for match in ROW.findall(source):
+            names, schema = ("".join(re.findall(r'"([^"]*)"', strings)) for strings in match)
+            for name in names.split():
+                yield name, [argument.partition("=")[0] for argument in schema.split(", ")]
+
+
+def overloads(name):
+    """The op and its in-place form, where PyTorch has them."""
+    stem, _, overload = name.partition(".")
+    for form in (stem, f"__i{stem[2:]}" if stem.startswith("__") else f"{stem}_"):
+        if op := getattr(getattr(torch.ops.aten, form, None), overload or "default", None):
+            yield op
+
+
+def test_rows_know_every_argument_of_their_ops():
+    unknown, checked = {}, 0
+    for name, known in rows():
+        for op in overloads(name):
+            checked += 1
+            names = [argument.name for argument in op._schema.arguments]
+            if op._schema.is_mutable and names[0] == "self":
+                del names[0]
+            if missing := set(names) - set(known):
+                unknown[str(op)] = missing
+    assert checked > 500
+    assert unknown == {}
