@@ -20,6 +20,11 @@ const pm_index *pm_vk_site_parameter(pm_vk_site *site, const char *name, const p
   return coord;
 }
 
+const pm_index *pm_vk_site_clamped(pm_vk_site *site, const char *name, const pm_index *limit, const pm_index *extent) {
+  const pm_index *coord = add_parameter(site, name, limit);
+  return pm_index_min(coord, pm_index_max(pm_index_offset(extent, -1), pm_index_constant(extent->pool, 0)));
+}
+
 static const pm_index *with_lane(const pm_index *vector, int lanes) {
   return pm_index_add(pm_index_scale(vector, lanes),
                       pm_index_coord(PM_VK_LANE, pm_index_constant(vector->pool, lanes)));

@@ -16,7 +16,10 @@ typedef struct pm_vk_site {
 
 /* Adds a parameter that the template keeps below `limit`, and returns its coordinate, guarded to be below `extent`. */
 const pm_index *pm_vk_site_parameter(pm_vk_site *site, const char *name, const pm_index *limit, const pm_index *extent);
-/* The same for a parameter that counts vectors of `lanes`. The limit, extent and coordinate count elements. */
+/* The same, but past the extent it reads the last element. Where results there are dropped anyway, that spares the
+ * loads a branch, so they can be in flight together. */
+const pm_index *pm_vk_site_clamped(pm_vk_site *site, const char *name, const pm_index *limit, const pm_index *extent);
+/* A guarded parameter that counts vectors of `lanes`. The limit, extent and coordinate count elements. */
 const pm_index *pm_vk_site_vectors(pm_vk_site *site, const char *name, int lanes, const pm_index *limit,
                                    const pm_index *extent);
 /* Guards 0 <= coord < extent. */

@@ -44,7 +44,7 @@ void pm_vk_generate_row(pm_vk_writer *writer) {
   int team = choose_team(writer->limits, pm_index_example(rows), pm_index_example(steps), row_has_lanes);
 
   pm_vk_site row = {.writer = writer};
-  pm_vk_site_run(&row, "row", across, pm_vk_any_count(writer->pool));
+  pm_vk_site_run(&row, "row", across, rows);
   pm_vk_site element = row;
   pm_vk_site_run(&element, "step", along, pm_vk_round_up(steps, team));
   pm_vk_write_reductions(&element, row_has_lanes);
@@ -52,6 +52,7 @@ void pm_vk_generate_row(pm_vk_writer *writer) {
   write_row_stores(&row, "store_results", false);
 
   pm_vk_set_grid(writer, PM_VK_WORKGROUP, pm_index_ceil_div_by(rows, PM_VK_WORKGROUP / team));
+  pm_vk_define_size(writer, "ROWS", rows);
   pm_vk_define_turns(writer, pm_index_ceil_div_by(steps, team));
   pm_vk_use_teams(writer, team, row_has_lanes ? 1 : PM_VK_WORKGROUP / team);
   pm_vk_add_template(writer, "row");

@@ -85,13 +85,13 @@ static void write_operand_readers(const layout *self, int lanes) {
   const pm_vk_product *product = self->product;
   const pm_kernel *kernel = self->writer->kernel;
   pm_vk_site a, b;
-  const pm_index *batch = open_site(self, &a), *m = pm_vk_site_parameter(&a, "m", self->m_limit, product->m);
+  const pm_index *batch = open_site(self, &a), *m = pm_vk_site_clamped(&a, "m", self->m_limit, product->m);
   product->locate_a(&a, batch, m, pm_vk_site_vectors(&a, "k", lanes, self->k_limit, product->k));
 
   open_site(self, &b);
   const pm_expr *weights = self->packed_weights ? self->packed_weights : kernel->parts.items[0].weights.expr;
   const pm_index *n =
-      pm_vk_site_parameter(&b, "n", self->n_limit, self->packed_weights ? self->n : part_columns(self, 0));
+      pm_vk_site_clamped(&b, "n", self->n_limit, self->packed_weights ? self->n : part_columns(self, 0));
   if (self->packed_weights) {
     b.coords =
         (pm_tuple){3, {batch, n, pm_vk_site_vectors(&b, "k", lanes, self->k_limit, weights->value->shape.at[2])}};

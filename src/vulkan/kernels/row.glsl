@@ -1,8 +1,10 @@
 // One row for each team: its reductions in turn, and then its stores. Rows are read again from the cache.
+// Spare teams repeat the last row, since the whole workgroup reduces together.
 
 void main() {
-  int row = GROUP * TEAMS + TEAM_NUMBER;
+  int row = min(GROUP * TEAMS + TEAM_NUMBER, ROWS - 1);
   REDUCTIONS
+  if (GROUP * TEAMS + TEAM_NUMBER >= ROWS) return;
   UNROLL_STEPS for (int turn = 0; turn < TURNS; turn++) store_elements(row, turn * TEAM + MEMBER);
   if (MEMBER == 0) store_results(row);
 }
