@@ -142,7 +142,7 @@ static void generate_matrix_vector(layout *self) {
   const pm_index *rows = pm_index_mul(product->batches, product->m);
   int team = 1;
   while (team < PM_VK_WORKGROUP &&
-         2 * team * PM_VK_LANES * (team < 16 ? 1 : LEAST_TURNS) <= pm_index_example(product->k))
+         (int64_t)2 * team * PM_VK_LANES * (team < 16 ? 1 : LEAST_TURNS) <= pm_index_example(product->k))
     team *= 2;
   int group_columns = PM_VK_WORKGROUP / team * PM_VK_LANES;
   self->m_limit = product->m;

@@ -6,8 +6,8 @@
 enum { NOMINAL_MATRIX = 16 };
 static const pm_vk_tile MATRIX_TILES[] = {
     {16, 16, 512, 1, 1, 8, 0}, {16, 32, 256, 1, 1, 8, 0}, {32, 32, 256, 1, 1, 8, 0}, {32, 32, 128, 1, 1, 4, 0},
-    {32, 32, 64, 2, 2, 1, 0},  {32, 64, 128, 1, 2, 4, 0}, {64, 32, 128, 2, 1, 4, 0}, {64, 64, 128, 2, 2, 2, 0},
-    {64, 64, 64, 2, 2, 2, 0},  {64, 64, 32, 2, 2, 1, 0},  {128, 64, 64, 4, 2, 1, 0}, {64, 128, 64, 2, 4, 1, 0},
+    {32, 32, 128, 2, 2, 1, 0}, {32, 32, 64, 2, 2, 1, 0},  {32, 64, 128, 1, 2, 4, 0}, {32, 64, 64, 1, 4, 1, 0},
+    {64, 64, 128, 2, 2, 2, 0}, {64, 64, 64, 2, 4, 1, 0},  {64, 64, 64, 2, 2, 1, 0},  {128, 64, 64, 4, 2, 1, 0},
 };
 
 static int64_t tile_count(const pm_vk_tile *tile, pm_vk_product_size size) {
@@ -28,14 +28,15 @@ static bool matrix_tile_fits(const pm_vk_limits *limits, const pm_vk_tile *tile)
          tile->k / tile->split_k % limits->matrix.k == 0;
 }
 
-/* Nanoseconds, roughly. A block takes the latency of its fetch, or its share of the unit's bandwidth if that is more.
- */
+/* Nanoseconds. The costs are a least-squares fit to the products of ResNet-50 and ViT-B on an H200, with every tile. */
 static double estimate(const pm_vk_limits *limits, const pm_vk_tile *tile, pm_vk_product_size size) {
-  const double latency = 450, bytes_per_nanosecond = 60, nanoseconds_per_result = 0.15;
+  const double per_block = 400, per_byte = 0.02, per_partial_sum = 0.23, per_result_of_an_invocation = 63;
   double tiles_per_unit = (double)pm_ceil_div(tile_count(tile, size), limits->compute_units);
   double blocks = (double)pm_ceil_div(size.k, tile->k), block_bytes = 2.0 * (tile->m + tile->n) * tile->k;
-  double transfer = tiles_per_unit * block_bytes / bytes_per_nanosecond;
-  return blocks * (latency + transfer) + tiles_per_unit * tile->m * tile->n * nanoseconds_per_result;
+  double results = (double)tile->m * tile->n;
+  return blocks * (per_block + tiles_per_unit * block_bytes * per_byte) +
+         tiles_per_unit * results * tile->split_k * per_partial_sum +
+         results / tile->workgroup_size * per_result_of_an_invocation;
 }
 
 bool pm_vk_choose_matrix_tile(const pm_vk_limits *limits, pm_vk_product_size size, pm_vk_tile *out_tile) {
