@@ -179,6 +179,14 @@ static pm_value *value_for_lone_node(void *user, const pm_node *node, bool by_in
   return pm_value_create(lone->scheduler, role_of(node), node, node->shape);
 }
 
+static bool is_result(const pm_node *node) {
+  const pm_node_list *results = &node->region->results;
+  for (int r = 0; r < results->count; r++) {
+    if (pm_node_viewed(results->items[r]) == node || results->items[r] == node) return true;
+  }
+  return false;
+}
+
 const char *pm_node_refusal(pm_arena *arena, const pm_backend *backend, const pm_plan_options *options,
                             const pm_node *node) {
   if (!backend->refusal) return NULL;
@@ -188,6 +196,8 @@ const char *pm_node_refusal(pm_arena *arena, const pm_backend *backend, const pm
   pm_group group = pm_group_started_by(node);
   pm_kernel_begin(&builder, &group, node);
   pm_kernel_store(&builder, node, pm_value_create(&scheduler, PM_VALUE_TEMPORARY, node, node->shape));
+  /* A result leaves in its own dtype, which may take more room. */
+  if (is_result(node)) pm_kernel_store(&builder, node, pm_value_create(&scheduler, PM_VALUE_OUTPUT, node, node->shape));
   const char *reason = backend->refusal(backend, scratch, pm_kernel_finish(&builder));
   if (reason) reason = pm_string_copy(arena, reason);
   pm_arena_destroy(scratch);

@@ -194,6 +194,7 @@ pm_groups pm_group_nodes(pm_arena *arena, const pm_region *region, const bool *s
                   .groups.group_of = PM_NEW_ARRAY(arena, int, region->nodes.count),
                   .demands = find_demands(arena, region),
                   .facts = PM_NEW_ARRAY(arena, facts, region->nodes.count)};
+  self.groups.list.items = pm_arena_make_room(arena, NULL, 0, &self.groups.list.capacity, sizeof(pm_group));
   for (int n = 0; n < region->nodes.count; n++) {
     pm_node *node = region->nodes.items[n];
     self.groups.group_of[n] = PM_FLOATING;

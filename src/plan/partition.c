@@ -187,7 +187,8 @@ static int copying_step(const partitioner *p, pm_partition *partition, pm_node *
   copy.inputs = &node;
   copy.origin = pm_arena_copy(p->arena, &origin, sizeof origin);
   int home = house_mover(p, &copy);
-  for (int step = partition->node_steps[node->id] + 1; step < partition->steps.count; step++) {
+  for (int step = 0; step < partition->steps.count; step++) {
+    if (step <= partition->node_steps[node->id]) continue;
     if (partition->steps.items[step] == home) return step;
   }
   PM_PUSH(p->scratch, &partition->steps, home);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "cpu/cpu.h"
 #include "formats/pt2.h"
 #include "passes/passes.h"
 #include "plan/schedule.h"
@@ -15,6 +16,7 @@ static void check_switches(pm_arena *arena, const pm_string_list *disabled) {
   pm_string_list known = {0};
   for (int i = 0; pm_pass_name(i); i++) PM_PUSH(arena, &known, pm_pass_name(i));
   for (int i = 0; pm_schedule_switch_name(i); i++) PM_PUSH(arena, &known, pm_schedule_switch_name(i));
+  PM_PUSH(arena, &known, PM_CPU_WINOGRAD_SWITCH);
   for (int i = 0; i < disabled->count; i++) {
     if (pm_string_list_has(&known, disabled->items[i])) continue;
     pm_text names = {.arena = arena};
