@@ -191,6 +191,31 @@ pm_node *pm_build_gather(pm_node *source, pm_tuple coords, pm_node *const *indic
   return finish(node);
 }
 
+pm_node *pm_build_scatter(pm_scalar_op op, pm_node *target, pm_tuple coords, pm_node *updates, pm_node *const *indices,
+                          int index_count) {
+  pm_node *node = begin(target->region, PM_SCATTER, NULL, 2 + index_count);
+  node->inputs[0] = target;
+  node->inputs[1] = updates;
+  for (int i = 0; i < index_count; i++) node->inputs[2 + i] = indices[i];
+  set_tuple(&node->as.scatter.coords, &coords);
+  node->as.scatter.op = op;
+  return finish(node);
+}
+
+pm_node *pm_build_scan(pm_scalar_op op, pm_node *x, int axis) {
+  pm_node *node = begin_with_first(PM_SCAN, x, NULL, 0);
+  node->as.scan.op = op;
+  node->as.scan.axis = axis;
+  return finish(node);
+}
+
+pm_node *pm_build_sort(pm_node *x, int axis, bool descending) {
+  pm_node *node = begin_with_first(PM_SORT, x, NULL, 0);
+  node->as.sort.axis = axis;
+  node->as.sort.descending = descending;
+  return finish(node);
+}
+
 pm_node *pm_build_matmul(pm_node *a, pm_node *b) { return finish(begin_with_first(PM_MATMUL, a, &b, 1)); }
 
 pm_node *pm_build_conv(pm_node *x, pm_node *weights, const pm_conv_attributes *attributes) {

@@ -52,6 +52,11 @@ pm_node *pm_build_reduce(pm_scalar_op op, pm_node *x, uint32_t axes);
 pm_node *pm_build_bound(pm_node *indices, const pm_index *extent, bool wraps);
 /* `indices` has one node for each NULL in `coords`, and at least one. */
 pm_node *pm_build_gather(pm_node *source, pm_tuple coords, pm_node *const *indices, int index_count);
+/* `coords` is in terms of the coordinates of `updates`. `indices` has one node of that shape for each NULL in it. */
+pm_node *pm_build_scatter(pm_scalar_op op, pm_node *target, pm_tuple coords, pm_node *updates, pm_node *const *indices,
+                          int index_count);
+pm_node *pm_build_scan(pm_scalar_op op, pm_node *x, int axis);
+pm_node *pm_build_sort(pm_node *x, int axis, bool descending);
 pm_node *pm_build_matmul(pm_node *a, pm_node *b);
 pm_node *pm_build_conv(pm_node *x, pm_node *weights, const pm_conv_attributes *attributes);
 /* `mask` may be NULL. */

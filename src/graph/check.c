@@ -59,11 +59,14 @@ static void infer_concat(pm_node *node) {
   }
 }
 
-static void infer_reduce(pm_node *node) {
-  pm_scalar_op op = node->as.reduce.op;
+static void require_combining_op(const pm_node *node, pm_scalar_op op) {
   bool combines =
       op == PM_OP_ADD || op == PM_OP_MUL || op == PM_OP_MIN || op == PM_OP_MAX || op == PM_OP_AND || op == PM_OP_OR;
   require(node, combines && pm_scalar_op_takes(op, node->dtype), "an op that combines this dtype");
+}
+
+static void infer_reduce(pm_node *node) {
+  require_combining_op(node, node->as.reduce.op);
   node->shape = node->inputs[0]->shape;
   require(node, node->as.reduce.axes >> node->shape.rank == 0, "axes of its input");
   for (int i = 0; i < node->shape.rank; i++) {
@@ -71,15 +74,28 @@ static void infer_reduce(pm_node *node) {
   }
 }
 
-static void infer_gather(pm_node *node) {
-  require(node, node->input_count >= 2, "an index tensor");
+/* Input 1 has the shape that the coordinates count in, and the indices start at input `first`. */
+static void check_indexing(pm_node *node, const pm_tuple *coords, int first) {
+  require(node, node->input_count >= 2, "a second input");
   node->shape = node->inputs[1]->shape;
-  for (int i = 1; i < node->input_count; i++) {
+  for (int i = first; i < node->input_count; i++) {
     const pm_node *indices = node->inputs[i];
     require(node, indices->dtype == PM_INT64 && pm_tuple_equal(&indices->shape, &node->shape),
             "int64 indices of one shape");
   }
-  check_coords(node, &node->as.gather.coords, node->input_count - 1);
+  check_coords(node, coords, node->input_count - first);
+}
+
+static void infer_scatter(pm_node *node) {
+  check_indexing(node, &node->as.scatter.coords, 2);
+  require_one_dtype(node, 0, 2);
+  if (node->as.scatter.op != PM_OP_REPLACE) require_combining_op(node, node->as.scatter.op);
+  node->shape = node->inputs[0]->shape;
+}
+
+static void infer_along_axis(pm_node *node, int axis) {
+  node->shape = node->inputs[0]->shape;
+  require(node, axis >= 0 && axis < node->shape.rank, "an axis of its input");
 }
 
 /* Returns the rank. */
@@ -184,7 +200,16 @@ static void infer_from_inputs(pm_node *node) {
       require(node, node->dtype == PM_INT64, "int64 indices");
       node->shape = node->inputs[0]->shape;
       break;
-    case PM_GATHER: infer_gather(node); break;
+    case PM_GATHER: check_indexing(node, &node->as.gather.coords, 1); break;
+    case PM_SCATTER: infer_scatter(node); break;
+    case PM_SCAN:
+      require_combining_op(node, node->as.scan.op);
+      infer_along_axis(node, node->as.scan.axis);
+      break;
+    case PM_SORT:
+      infer_along_axis(node, node->as.sort.axis);
+      node->dtype = PM_INT64;
+      break;
     case PM_MATMUL: infer_matmul(node); break;
     case PM_CONV: infer_conv(node); break;
     case PM_ATTENTION: infer_attention(node); break;

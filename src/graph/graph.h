@@ -7,43 +7,50 @@
 #include "graph/shape.h"
 
 /* X(enum suffix, name) */
-#define PM_PRIMITIVES(X)                                                                                          \
-  /* The region's parameter `number`. */                                                                          \
-  X(PARAMETER, parameter)                                                                                         \
-  /* Stored elements: `data` is dense, row-major and aligned for the dtype. The shape is static. */               \
-  X(CONSTANT, constant)                                                                                           \
-  /* The graph's state `number`, as it is when the method starts. */                                              \
-  X(STATE, state)                                                                                                 \
-  /* Every element is `scalar`. */                                                                                \
-  X(FILL, fill)                                                                                                   \
-  /* int64: each element is `index` at its coordinates. Ranges, and sizes used as data. */                        \
-  X(INDEX, index)                                                                                                 \
-  /* `op` on inputs of the result's shape. */                                                                     \
-  X(MAP, map)                                                                                                     \
-  /* Each element is the input's at `view.coords`, which stay inside it. */                                       \
-  X(VIEW, view)                                                                                                   \
-  /* Each element is the input's at `pad.coords`, or `pad.fill` where those fall outside it. */                   \
-  X(PAD, pad)                                                                                                     \
-  /* The inputs, joined along `axis`. */                                                                          \
-  X(CONCAT, concat)                                                                                               \
-  /* Combines along `reduce.axes`, which keep an extent of 1. Floats are summed in at least fp32. */              \
-  X(REDUCE, reduce)                                                                                               \
-  /* int64 indices, checked against `bound.extent`. One out of range fails the call. */                           \
-  X(BOUND, bound)                                                                                                 \
-  /* Each element is input 0's at `gather.coords`. Where those are NULL, the further inputs give the coordinates, \
-   * in order. They are int64, have the result's shape, and are in range. */                                      \
-  X(GATHER, gather)                                                                                               \
-  /* [batch..., m, k] times [batch..., k, n], summed in at least fp32. */                                         \
-  X(MATMUL, matmul)                                                                                               \
-  /* [n, channels, space...] with weights [out, channels / groups, window...], padded with zeros. */              \
-  X(CONV, conv)                                                                                                   \
-  /* softmax(scale * q k^T + bias) v, for q [batch..., l, d], k [batch..., s, d] and v [batch..., s, e]. A fourth \
-   * input [batch..., l, s] is the bias, or as bool the keys to keep. */                                          \
-  X(ATTENTION, attention)                                                                                         \
-  /* Runs `branches[0]` if input 0, one bool, is true, and else `branches[1]`, on the further inputs. It is no    \
-   * tensor itself: RESULT nodes read it. */                                                                      \
-  X(COND, cond)                                                                                                   \
-  /* Result `number` of its input. */                                                                             \
+#define PM_PRIMITIVES(X)                                                                                               \
+  /* The region's parameter `number`. */                                                                               \
+  X(PARAMETER, parameter)                                                                                              \
+  /* Stored elements: `data` is dense, row-major and aligned for the dtype. The shape is static. */                    \
+  X(CONSTANT, constant)                                                                                                \
+  /* The graph's state `number`, as it is when the method starts. */                                                   \
+  X(STATE, state)                                                                                                      \
+  /* Every element is `scalar`. */                                                                                     \
+  X(FILL, fill)                                                                                                        \
+  /* int64: each element is `index` at its coordinates. Ranges, and sizes used as data. */                             \
+  X(INDEX, index)                                                                                                      \
+  /* `op` on inputs of the result's shape. */                                                                          \
+  X(MAP, map)                                                                                                          \
+  /* Each element is the input's at `view.coords`, which stay inside it. */                                            \
+  X(VIEW, view)                                                                                                        \
+  /* Each element is the input's at `pad.coords`, or `pad.fill` where those fall outside it. */                        \
+  X(PAD, pad)                                                                                                          \
+  /* The inputs, joined along `axis`. */                                                                               \
+  X(CONCAT, concat)                                                                                                    \
+  /* Combines along `reduce.axes`, which keep an extent of 1. Floats are summed in at least fp32. */                   \
+  X(REDUCE, reduce)                                                                                                    \
+  /* int64 indices, checked against `bound.extent`. One out of range fails the call. */                                \
+  X(BOUND, bound)                                                                                                      \
+  /* Each element is input 0's at `gather.coords`. Where those are NULL, the further inputs give the coordinates,      \
+   * in order. They are int64, have the result's shape, and are in range. */                                           \
+  X(GATHER, gather)                                                                                                    \
+  /* Input 0, with each element of input 1 written at `scatter.coords`. Those are as for GATHER, with input 1's shape. \
+   * Of several writes to one element, all count if they are combined, and otherwise any one. */                       \
+  X(SCATTER, scatter)                                                                                                  \
+  /* Each element combined with those before it along `scan.axis`. Floats are summed in at least fp32. */              \
+  X(SCAN, scan)                                                                                                        \
+  /* int64: the positions that put the input in order along `sort.axis`. It is stable, and NaN is the largest. */      \
+  X(SORT, sort)                                                                                                        \
+  /* [batch..., m, k] times [batch..., k, n], summed in at least fp32. */                                              \
+  X(MATMUL, matmul)                                                                                                    \
+  /* [n, channels, space...] with weights [out, channels / groups, window...], padded with zeros. */                   \
+  X(CONV, conv)                                                                                                        \
+  /* softmax(scale * q k^T + bias) v, for q [batch..., l, d], k [batch..., s, d] and v [batch..., s, e]. A fourth      \
+   * input [batch..., l, s] is the bias, or as bool the keys to keep. */                                               \
+  X(ATTENTION, attention)                                                                                              \
+  /* Runs `branches[0]` if input 0, one bool, is true, and else `branches[1]`, on the further inputs. It is no         \
+   * tensor itself: RESULT nodes read it. */                                                                           \
+  X(COND, cond)                                                                                                        \
+  /* Result `number` of its input. */                                                                                  \
   X(RESULT, result)
 
 typedef enum pm_primitive {
@@ -65,6 +72,9 @@ typedef struct pm_origin {
   const char *source; /* "model.py:12", or "" */
   bool excluded;      /* the user keeps it off the GPU, so no rewrite may fold it into another op */
 } pm_origin;
+
+/* For a SCATTER that does not combine: the new element is taken as it is. */
+#define PM_OP_REPLACE PM_OP_CAST
 
 #define PM_MAX_CONV_RANK 3
 
@@ -109,6 +119,18 @@ typedef union pm_attributes {
   struct {
     pm_tuple coords;
   } gather;
+  struct {
+    pm_tuple coords;
+    pm_scalar_op op; /* one that REDUCE takes, or PM_OP_REPLACE */
+  } scatter;
+  struct {
+    pm_scalar_op op;
+    int axis;
+  } scan;
+  struct {
+    int axis;
+    bool descending;
+  } sort;
   pm_conv_attributes conv;
   pm_attention_attributes attention;
   pm_region *branches[2];

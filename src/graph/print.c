@@ -35,6 +35,12 @@ static const char *attributes_string(pm_arena *arena, const pm_node *node) {
     case PM_REDUCE: return pm_format(arena, "%s axes %#x", pm_scalar_op_describe(as->reduce.op)->name, as->reduce.axes);
     case PM_BOUND: return pm_index_string(arena, as->bound.extent);
     case PM_GATHER: return pm_tuple_string(arena, &as->gather.coords);
+    case PM_SCATTER:
+      return pm_format(arena, "%s %s",
+                       as->scatter.op == PM_OP_REPLACE ? "replace" : pm_scalar_op_describe(as->scatter.op)->name,
+                       pm_tuple_string(arena, &as->scatter.coords));
+    case PM_SCAN: return pm_format(arena, "%s axis %d", pm_scalar_op_describe(as->scan.op)->name, as->scan.axis);
+    case PM_SORT: return pm_format(arena, "axis %d%s", as->sort.axis, as->sort.descending ? " descending" : "");
     case PM_CONV: return conv_string(arena, node);
     case PM_ATTENTION:
       return pm_format(arena, "scale %g%s", as->attention.scale, as->attention.causal ? " causal" : "");

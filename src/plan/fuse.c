@@ -190,6 +190,9 @@ static bool is_result(const pm_node *node) {
 const char *pm_node_refusal(pm_arena *arena, const pm_backend *backend, const pm_plan_options *options,
                             const pm_node *node) {
   if (!backend->refusal) return NULL;
+  if (node->primitive == PM_SCATTER || node->primitive == PM_SCAN || node->primitive == PM_SORT) {
+    return pm_format(arena, "there is no %s kernel", pm_primitive_name(node->primitive));
+  }
   pm_arena *scratch = pm_arena_child(arena);
   pm_scheduler scheduler = {scratch, &(pm_segment){.backend = backend, .options = options}, {.arena = scratch}};
   pm_kernel_builder builder = {&scheduler, value_for_lone_node, &(lone_node){&scheduler, node}, NULL, {0}};

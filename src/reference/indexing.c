@@ -35,9 +35,9 @@ void pm_step_concat(const pm_step *step) {
   }
 }
 
-/* Where result element number `element`, at `coords`, lies in the source; or -1 if outside it. */
+/* Where element number `element`, at `coords`, is read from or written to in input 0; or -1 if outside it. */
 static int64_t locate(const pm_step *step, const pm_tuple *map, const int64_t *coords, int64_t element) {
-  const pm_dense *source = &step->inputs[0], *next_indices = &step->inputs[1];
+  const pm_dense *source = &step->inputs[0], *next_indices = &step->inputs[step->node->primitive == PM_SCATTER ? 2 : 1];
   int64_t position = 0;
   for (int axis = 0; axis < map->rank; axis++) {
     int64_t coord = map->at[axis] ? pm_index_evaluate(map->at[axis], step->symbols, coords)
@@ -61,5 +61,21 @@ void pm_step_read_at(const pm_step *step, const pm_tuple *map) {
       pm_scalar_store(node->dtype, step->out, i, node->as.pad.fill);
     }
     pm_coords_advance(coords, step->result.extents, step->result.rank);
+  }
+}
+
+void pm_step_scatter(const pm_step *step) {
+  const pm_node *node = step->node;
+  const pm_dense *updates = &step->inputs[1];
+  memcpy(step->out, step->inputs[0].data, (size_t)step->result.count * pm_dtype_size(node->dtype));
+  int64_t coords[PM_MAX_AXES] = {0};
+  for (int64_t i = 0; i < updates->count; i++) {
+    int64_t position = locate(step, &node->as.scatter.coords, coords, i);
+    PM_ASSERT(position >= 0);
+    pm_scalar operands[] = {pm_scalar_load(node->dtype, updates->data, i),
+                            pm_scalar_load(node->dtype, step->out, position)};
+    pm_scalar_store(node->dtype, step->out, position,
+                    pm_scalar_apply(node->as.scatter.op, node->dtype, node->dtype, operands));
+    pm_coords_advance(coords, updates->extents, updates->rank);
   }
 }

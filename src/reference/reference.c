@@ -72,6 +72,9 @@ static void compute(const pm_step *step) {
     case PM_REDUCE: pm_step_reduce(step); break;
     case PM_BOUND: pm_step_bound(step); break;
     case PM_GATHER: pm_step_read_at(step, &node->as.gather.coords); break;
+    case PM_SCATTER: pm_step_scatter(step); break;
+    case PM_SCAN: pm_step_scan(step); break;
+    case PM_SORT: pm_step_sort(step); break;
     case PM_MATMUL: pm_step_matmul(step); break;
     case PM_CONV: pm_step_conv(step); break;
     case PM_ATTENTION: pm_step_attention(step); break;

@@ -52,6 +52,12 @@ void pm_step_concat(const pm_step *step);
 /* A VIEW, PAD or GATHER, one element at a time. */
 void pm_step_read_at(const pm_step *step, const pm_tuple *map);
 
+void pm_step_scatter(const pm_step *step);
+
+/* ordered.c */
+void pm_step_scan(const pm_step *step);
+void pm_step_sort(const pm_step *step);
+
 /* arithmetic.c */
 void pm_step_fill(const pm_step *step);
 void pm_step_map(const pm_step *step);
