@@ -16,7 +16,7 @@ void pm_vk_generate_map(pm_vk_writer *writer) {
 static int choose_team(const pm_vk_limits *limits, int64_t rows, int64_t steps, bool row_has_lanes) {
   enum { BUSY_THREADS = 256, COALESCED_TEAM = 32, LEAST_STEPS = 3 };
   int team = 1;
-  while (team < PM_VK_WORKGROUP && 2 * team <= steps) {
+  while (team < PM_VK_WORKGROUP && team <= steps / 2) {
     bool idle = rows * team < (int64_t)limits->compute_units * BUSY_THREADS && steps > (int64_t)2 * team * LEAST_STEPS;
     if (!idle && !(row_has_lanes && team < COALESCED_TEAM)) break;
     team *= 2;
