@@ -49,7 +49,8 @@ pm_node *pm_aten_concat(pm_node **parts, int count, int axis) {
   return count == 1 ? parts[0] : pm_build_concat(parts, count, axis);
 }
 
-static pm_scalar_op as_logic(pm_scalar_op op) {
+pm_scalar_op pm_aten_op_on(pm_scalar_op op, pm_dtype dtype) {
+  if (dtype != PM_BOOL) return op;
   switch (op) {
     case PM_OP_ADD:
     case PM_OP_MAX: return PM_OP_OR;
@@ -61,7 +62,7 @@ static pm_scalar_op as_logic(pm_scalar_op op) {
 
 pm_node *pm_aten_binary(pm_scalar_op op, pm_node *a, pm_node *b) {
   if (a->dtype == PM_BOOL) {
-    op = as_logic(op);
+    op = pm_aten_op_on(op, PM_BOOL);
     if (op == PM_OP_LT) return pm_aten_binary(PM_OP_AND, pm_build_unary(PM_OP_NOT, a), b);
     if (op == PM_OP_LE) return pm_aten_binary(PM_OP_OR, pm_build_unary(PM_OP_NOT, a), b);
   }
@@ -87,7 +88,7 @@ pm_node *pm_aten_scale(pm_node *x, double factor) { return factor == 1 ? x : pm_
 pm_node *pm_aten_reciprocal(pm_node *x) { return pm_aten_div(pm_build_fill_like(x, 1), x); }
 
 pm_node *pm_aten_reduce(pm_scalar_op op, pm_node *x, uint32_t axes) {
-  return axes ? pm_build_reduce(x->dtype == PM_BOOL ? as_logic(op) : op, x, axes) : x;
+  return axes ? pm_build_reduce(pm_aten_op_on(op, x->dtype), x, axes) : x;
 }
 
 const pm_index *pm_aten_count_along(const pm_node *x, uint32_t axes) {

@@ -54,6 +54,8 @@ pm_node *pm_aten_concat(pm_node **parts, int count, int axis);
 /* Reads by index along one axis, which gives way to the axes of `indices`. */
 pm_node *pm_aten_take(pm_node *x, int axis, pm_node *indices);
 
+/* The op that stands for `op` on this dtype: on bool, arithmetic is logic. */
+pm_scalar_op pm_aten_op_on(pm_scalar_op op, pm_dtype dtype);
 /* These broadcast. Operands share a dtype, and on bool arithmetic is logic. */
 pm_node *pm_aten_binary(pm_scalar_op op, pm_node *a, pm_node *b);
 pm_node *pm_aten_select(pm_node *condition, pm_node *if_true, pm_node *if_false);
