@@ -1,5 +1,5 @@
 # Short names for the scripts. docs/building.md describes them.
-.PHONY: build demo test lint bench accuracy clean python
+.PHONY: build demo test conformance lint bench accuracy clean python
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -14,6 +14,9 @@ demo: build
 test: python
 	@scripts/setup-system test
 	@scripts/test
+
+conformance: build python
+	@PYTHONPATH=tests .venv/bin/python -m conformance $(ARGS)
 
 lint: python
 	@scripts/setup-system test

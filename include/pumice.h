@@ -179,6 +179,9 @@ PM_API pm_status pm_model_load_descriptor(pm_device *device, int descriptor, uin
                                           const pm_model_options *options, pm_model **out_model);
 PM_API void pm_model_release(pm_model *model);
 
+/* Reports the ops that a model may use. `allocator` may be NULL. */
+PM_API pm_status pm_list_ops(const pm_allocator *allocator, pm_report **out_report);
+
 /* Methods are numbered from 0. A model saved by torch.export.save has one, "forward". Wherever a function takes a
  * method's name, NULL means "forward", or else the first. Strings last as long as the model. */
 PM_API int pm_model_method_count(const pm_model *model);

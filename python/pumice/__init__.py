@@ -7,6 +7,7 @@ from pumice._device import devices
 from pumice._errors import Error, InputError, Status
 from pumice._export import compile
 from pumice._model import Method, Model, load
+from pumice._ops import ops
 from pumice._signature import TensorInfo
 from pumice._tensor import Tensor
 from pumice._tree import Record
@@ -25,4 +26,5 @@ __all__ = [
     "compile",
     "devices",
     "load",
+    "ops",
 ]

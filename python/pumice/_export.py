@@ -1,4 +1,4 @@
-"""Exporting a module straight into a loaded model. This is the one part of the package that imports torch."""
+"""Exporting a module straight into a loaded model. Only this and _decompose import torch."""
 
 import collections
 import copy
@@ -17,10 +17,10 @@ def compile(
     dynamic_shapes: Any = None,
     **options: Any,
 ) -> Model:
-    """Exports a torch.nn.Module in memory and loads it. An ExportedProgram is loaded as it is.
+    """Exports a torch.nn.Module in memory and loads it. It also takes an ExportedProgram.
 
     `args`, `kwargs` and `dynamic_shapes` are those of torch.export.export, and `options` those of `load`.
-    The model has its own copy of the weights and the state.
+    Ops that Pumice lacks are decomposed. The model has its own copy of the weights and the state.
     """
     try:
         import torch
@@ -30,20 +30,29 @@ def compile(
     if isinstance(module, torch.export.ExportedProgram):
         if dynamic_shapes is not None:
             raise InputError("dynamic_shapes can't change a program that is already exported", Status.ARGUMENT)
-        program = copy.copy(module)
+        program = module
     elif args is None and kwargs is None:
         raise InputError("compile needs example arguments: pumice.compile(module, (x,))", Status.ARGUMENT)
     else:
         examples = (args,) if isinstance(args, torch.Tensor) else tuple(args or ())
         program = torch.export.export(module, examples, dict(kwargs or {}), dynamic_shapes=dynamic_shapes)
+    return load(archive_of(program), **options)
 
+
+def archive_of(program: Any) -> bytes:
+    """The .pt2 archive that `compile` loads. The program is left as it is."""
+    import torch
+
+    from pumice._decompose import decompose_unsupported
+
+    program = copy.copy(decompose_unsupported(program))
     # Saving would pickle the examples, which Pumice never reads and which may not be picklable.
     program.example_inputs = None
     for spec in program.call_spec:
         _name_containers(spec)
     archive = io.BytesIO()
     torch.export.save(program, archive)
-    return load(archive.getvalue(), **options)
+    return archive.getvalue()
 
 
 def _name_containers(spec: Any) -> None:

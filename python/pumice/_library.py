@@ -94,6 +94,7 @@ _SHAPE = POINTER(c_int64)
 _FALLIBLE: dict[str, list[Any]] = {
     "pm_device_open": [POINTER(DeviceOptions), _OUT],
     "pm_list_devices": [c_void_p, _OUT],
+    "pm_list_ops": [c_void_p, _OUT],
     "pm_tensor_create": [c_void_p, c_int, c_int, c_int, _SHAPE, _OUT],
     "pm_tensor_wrap": [c_void_p, c_int, c_int, _SHAPE, c_void_p, _OUT],
     "pm_tensor_load_npy": [c_void_p, c_char_p, _OUT],

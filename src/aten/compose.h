@@ -56,6 +56,10 @@ pm_node *pm_aten_take(pm_node *x, int axis, pm_node *indices);
 
 /* The op that stands for `op` on this dtype: on bool, arithmetic is logic. */
 pm_scalar_op pm_aten_op_on(pm_scalar_op op, pm_dtype dtype);
+
+/* The weight of a neighbour at this distance, in linear or cubic interpolation. */
+pm_node *pm_aten_interpolation_weight(pm_node *distance, bool cubic);
+
 /* These broadcast. Operands share a dtype, and on bool arithmetic is logic. */
 pm_node *pm_aten_binary(pm_scalar_op op, pm_node *a, pm_node *b);
 pm_node *pm_aten_select(pm_node *condition, pm_node *if_true, pm_node *if_false);

@@ -32,6 +32,13 @@ static pm_node *lower_sign(const pm_call *call) {
   return pm_aten_sub(positive, pm_build_cast(pm_aten_with(PM_OP_LT, x, 0), x->dtype));
 }
 
+/* The reciprocal tells -0 from 0. NaN counts as positive. */
+static pm_node *lower_signbit(const pm_call *call) {
+  pm_node *x = pm_arg_self(call), *negative = pm_aten_with(PM_OP_LT, x, 0);
+  if (!pm_dtype_is_float(x->dtype)) return negative;
+  return pm_aten_binary(PM_OP_OR, negative, pm_aten_with(PM_OP_LT, pm_aten_reciprocal(x), 0));
+}
+
 static pm_node *lower_isnan(const pm_call *call) {
   pm_node *x = pm_arg_self(call);
   return pm_aten_binary(PM_OP_NE, x, x);
@@ -134,7 +141,40 @@ static pm_node *area_cosine(pm_node *x) {
   return area(x, pm_aten_add(above, root));
 }
 
-enum { ASINH, ACOSH, RECIPROCAL, EXP2, LOG2, LOG10, FRAC, TAN, ATAN, ASIN, ACOS, COSH, SINH, ATANH };
+/* Past 2, where 1 - erf(x) has few digits left, this is Laplace's continued fraction. */
+static pm_node *erf_complement(pm_node *x) {
+  pm_node *denominator = x;
+  for (int term = x->dtype == PM_FLOAT64 ? 60 : 14; term > 0; term--) {
+    denominator = pm_aten_add(x, pm_aten_div(pm_build_fill_like(x, term / 2.0), denominator));
+  }
+  pm_node *bell = pm_build_unary(PM_OP_EXP, pm_build_unary(PM_OP_NEG, pm_aten_square(x)));
+  pm_node *tail = pm_aten_div(pm_aten_scale(bell, M_2_SQRTPI / 2), denominator);
+  pm_node *body = one_minus(pm_build_unary(PM_OP_ERF, x));
+  return pm_build_select(pm_aten_with(PM_OP_LT, x, 2), body, tail);
+}
+
+/* Winitzki's estimate, which is within 0.2%, and then Newton's method. */
+static pm_node *erf_inverse(pm_node *x) {
+  const double a = 0.147;
+  pm_node *magnitude = pm_build_unary(PM_OP_ABS, x), *rest = one_minus(magnitude);
+  pm_node *logarithm = pm_build_unary(PM_OP_LOG, pm_aten_mul(rest, pm_aten_with(PM_OP_ADD, magnitude, 1)));
+  pm_node *t = pm_aten_with(PM_OP_ADD, pm_aten_scale(logarithm, 0.5), M_2_PI / a);
+  pm_node *u = pm_aten_with(PM_OP_MAX, pm_aten_scale(logarithm, -1 / a), 0);
+  pm_node *root = pm_build_unary(PM_OP_SQRT, pm_aten_add(pm_aten_square(t), u));
+  pm_node *y = pm_build_unary(PM_OP_SQRT, pm_aten_div(u, pm_aten_add(root, t)));
+  for (int step = x->dtype == PM_FLOAT64 ? 4 : 2; step > 0; step--) {
+    pm_node *near = pm_aten_sub(pm_build_unary(PM_OP_ERF, y), magnitude), *far = pm_aten_sub(rest, erf_complement(y));
+    pm_node *excess = pm_build_select(pm_aten_with(PM_OP_LT, y, 2), near, far);
+    y = pm_aten_sub(y,
+                    pm_aten_mul(pm_aten_scale(excess, 1 / M_2_SQRTPI), pm_build_unary(PM_OP_EXP, pm_aten_square(y))));
+  }
+  pm_node *infinity = pm_build_fill_like(y, INFINITY);
+  y = pm_build_select(pm_aten_with(PM_OP_EQ, rest, 0), infinity, y);
+  pm_node *negated = pm_build_unary(PM_OP_NEG, y);
+  return pm_build_select(pm_aten_with(PM_OP_LT, x, 0), negated, y);
+}
+
+enum { ERFC, ERFINV, ASINH, ACOSH, RECIPROCAL, EXP2, LOG2, LOG10, FRAC, TAN, ATAN, ASIN, ACOS, COSH, SINH, ATANH };
 
 static pm_node *lower_composed(const pm_call *call) {
   static pm_node *(*const functions[])(pm_node *) = {
@@ -152,6 +192,8 @@ static pm_node *lower_composed(const pm_call *call) {
       [ATANH] = area_tangent,
       [ASINH] = area_sine,
       [ACOSH] = area_cosine,
+      [ERFC] = erf_complement,
+      [ERFINV] = erf_inverse,
   };
   pm_dtype result = pm_aten_float_dtype(pm_arg_self(call)->dtype);
   return pm_build_cast(functions[call->variant](pm_call_operand(call, 0, pm_aten_math_dtype(result))), result);
@@ -197,5 +239,8 @@ const pm_aten_op pm_math_ops[] = {
     {"atanh arctanh", "self", lower_composed, ATANH},
     {"asinh arcsinh", "self", lower_composed, ASINH},
     {"acosh arccosh", "self", lower_composed, ACOSH},
+    {"erfc special_erfc", "self", lower_composed, ERFC},
+    {"erfinv special_erfinv", "self", lower_composed, ERFINV},
+    {"signbit", "self", lower_signbit},
     {0},
 };

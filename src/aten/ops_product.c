@@ -57,10 +57,19 @@ static pm_node *scaled(pm_node *x, double factor) {
   return factor == 1 ? x : pm_build_cast(pm_aten_scale(pm_aten_widen(x), factor), x->dtype);
 }
 
+enum { KEEPS_BATCH, SUMS_BATCH };
+
 /* beta * self + alpha * (a @ b), where a beta of 0 hides even NaN. */
 static pm_node *lower_addmm(const pm_call *call) {
-  pm_node *a = pm_value_node(call->arguments[1].value, "mat1");
-  pm_node *y = scaled(matmul(a, pm_value_node(call->arguments[2].value, "mat2")), pm_arg_float(call, "alpha"));
+  pm_node *a = pm_value_node(call->arguments[1].value, "mat1"), *b = pm_value_node(call->arguments[2].value, "mat2");
+  if (call->variant == SUMS_BATCH) {
+    pm_aten_require_rank(a, 3, 3);
+    pm_aten_require_rank(b, 3, 3);
+    a = pm_build_transpose(a, 0, 1);
+    a = pm_build_reshape(a, pm_shape_merge(call->pool, &a->shape, 1, 3));
+    b = pm_build_reshape(b, pm_shape_merge(call->pool, &b->shape, 0, 2));
+  }
+  pm_node *y = scaled(matmul(a, b), pm_arg_float(call, "alpha"));
   double beta = pm_arg_float(call, "beta");
   return beta == 0 ? y : pm_aten_add(y, scaled(pm_call_operand(call, 0, y->dtype), beta));
 }
@@ -211,6 +220,7 @@ const pm_aten_op pm_product_ops[] = {
     {"addmm", "self, mat1, mat2, beta=1, alpha=1", lower_addmm},
     {"addmv", "self, mat, vec, beta=1, alpha=1", lower_addmm},
     {"baddbmm", "self, batch1, batch2, beta=1, alpha=1", lower_addmm},
+    {"addbmm", "self, batch1, batch2, beta=1, alpha=1", lower_addmm, SUMS_BATCH},
     {"conv1d conv2d conv3d", CONVOLUTION ", padding=0, dilation=1, groups=1", lower_convolution},
     {"conv1d.padding conv2d.padding conv3d.padding", CONVOLUTION ", padding='valid', dilation=1, groups=1",
      lower_convolution},

@@ -117,6 +117,39 @@ static pm_node *lower_cosine_similarity(const pm_call *call) {
   return finish(call, pm_aten_reduce(PM_OP_ADD, pm_aten_mul(units[0], units[1]), axes), axes, result);
 }
 
+/* The norm of a - b along the last axis, in the dtype of the call's first argument. */
+static pm_node *distance(const pm_call *call, pm_node *a, pm_node *b) {
+  pm_node *difference = pm_aten_sub(pm_aten_widen(a), pm_aten_widen(b));
+  uint32_t axes = 1U << (difference->shape.rank - 1);
+  pm_node *norm = norm_of(difference, pm_arg_float(call, "p"), axes);
+  /* With no columns, the largest difference is 0. */
+  return finish(call, pm_aten_with(PM_OP_MAX, norm, 0), axes, a->dtype);
+}
+
+static pm_node *lower_cdist(const pm_call *call) {
+  pm_node *a = pm_arg_self(call), *b = pm_arg_node(call, "x2");
+  pm_aten_require_rank(a, 2, PM_MAX_AXES);
+  pm_aten_require_rank(b, 2, PM_MAX_AXES);
+  a = pm_aten_unsqueeze(a, a->shape.rank - 1);
+  return distance(call, a, pm_aten_unsqueeze(b, b->shape.rank - 2));
+}
+
+/* Counted from the end, pair k has its first row r places before the last but one, where r (r + 1) / 2 <= k. */
+static pm_node *lower_pdist(const pm_call *call) {
+  pm_node *x = pm_arg_self(call);
+  pm_aten_require_rank(x, 2, 2);
+  const pm_index *last = pm_index_offset(x->shape.at[0], -1);
+  pm_tuple pairs = {1, {pm_index_div_by(pm_index_mul(x->shape.at[0], last), 2)}};
+  const pm_index *from_end = pm_index_sub(pm_index_offset(pairs.at[0], -1), pm_index_coord(0, pairs.at[0]));
+  pm_node *k = pm_build_index(call->region, pairs, from_end), *end = pm_build_index(call->region, pairs, last);
+  pm_node *root =
+      pm_build_unary(PM_OP_SQRT, pm_aten_scale(pm_aten_with(PM_OP_ADD, pm_build_cast(k, PM_FLOAT64), 1), 2));
+  pm_node *r = pm_build_cast(pm_aten_with(PM_OP_SUB, root, 0.5), PM_INT64), *next = pm_aten_with(PM_OP_ADD, r, 1);
+  pm_node *within_row = pm_aten_sub(k, pm_aten_with(PM_OP_DIV, pm_aten_mul(r, next), 2));
+  pm_node *first = pm_aten_take(x, 0, pm_aten_sub(end, next));
+  return distance(call, first, pm_aten_take(x, 0, pm_aten_sub(end, within_row)));
+}
+
 #define ALONG "self, dim=None, keepdim=False"
 #define CORRECTED "self, dim=None, correction=None, keepdim=False"
 #define UNBIASED "self, dim, unbiased=True, keepdim=False"
@@ -152,5 +185,7 @@ const pm_aten_op pm_reduce_ops[] = {
     {"linalg_vector_norm", "self, ord=2, dim=None, keepdim=False, dtype=None", lower_vector_norm},
     {"norm.ScalarOpt_dim", "self, p, dim, keepdim=False", lower_vector_norm},
     {"cosine_similarity", "x1, x2, dim=1, eps=1/100000000", lower_cosine_similarity},
+    {"cdist _cdist_forward", "x1, x2, p=2, compute_mode=None", lower_cdist},
+    {"pdist _pdist_forward", "self, p=2", lower_pdist},
     {0},
 };

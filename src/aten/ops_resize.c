@@ -72,6 +72,10 @@ static pm_node *filter(int mode, pm_node *distance) {
   return pm_build_select(pm_aten_with(PM_OP_LE, d, 1), inner, outer);
 }
 
+pm_node *pm_aten_interpolation_weight(pm_node *distance, bool cubic) {
+  return filter(cubic ? CUBIC : LINEAR, distance);
+}
+
 static pm_node *interpolated(const resize *r, pm_node *x) {
   int mode = r->call->variant;
   if (r->from == r->to && (mode == LINEAR || r->factor == 0)) return x;

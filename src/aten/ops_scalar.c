@@ -39,6 +39,12 @@ static pm_aten_value evaluate_assert(const pm_call *call) {
   return (pm_aten_value){0};
 }
 
+/* An assertion about a tensor's values feeds no result, so it is dead code like any other. */
+static pm_aten_value evaluate_nothing(const pm_call *call) {
+  (void)call;
+  return (pm_aten_value){0};
+}
+
 const pm_aten_op pm_scalar_ops[] = {
     {"sym_size.int", "self, dim", .evaluate = evaluate_size},
     {"sym_numel", "self", .evaluate = evaluate_size},
@@ -46,6 +52,7 @@ const pm_aten_op pm_scalar_ops[] = {
     {"_assert_tensor_metadata", "a, size=None, stride=None, dtype=None, device=None, layout=None",
      .evaluate = evaluate_assert_metadata},
     {"_assert_scalar", "self, assert_msg", .evaluate = evaluate_assert},
+    {"_assert_async _assert_async.msg", "self, assert_msg=None", .evaluate = evaluate_nothing},
     {0},
 };
 

@@ -7,8 +7,8 @@
 static const pm_aten_op *const families[] = {
     pm_activation_ops, pm_arithmetic_ops, pm_create_ops, pm_einsum_ops, pm_index_ops,
     pm_math_ops,       pm_norm_ops,       pm_order_ops,  pm_scan_ops,   pm_scatter_ops,
-    pm_product_ops,    pm_rearrange_ops,  pm_reduce_ops, pm_resize_ops, pm_scalar_ops,
-    pm_python_ops,     pm_slice_ops,      pm_view_ops,   pm_window_ops,
+    pm_product_ops,    pm_rearrange_ops,  pm_reduce_ops, pm_resize_ops, pm_sample_ops,
+    pm_scalar_ops,     pm_python_ops,     pm_slice_ops,  pm_view_ops,   pm_window_ops,
 };
 
 typedef struct entry {
@@ -68,11 +68,11 @@ static int compare_names(const void *a, const void *b) {
   return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-pm_string_list pm_aten_op_names(pm_arena *arena) {
+pm_string_list pm_aten_op_names(pm_arena *arena, bool derived) {
   entry_list entries = list_entries(arena);
   pm_string_list names = {0};
   for (int i = 0; i < entries.count; i++) {
-    if (entries.items[i].form == AS_LISTED) PM_PUSH(arena, &names, entries.items[i].name);
+    if ((entries.items[i].form != AS_LISTED) == derived) PM_PUSH(arena, &names, entries.items[i].name);
   }
   if (names.items) qsort(names.items, (size_t)names.count, sizeof *names.items, compare_names);
   return names;

@@ -296,23 +296,66 @@ static pm_aten_value lower_cond(lowering *l) {
   return pm_aten_cond(l->scope->program->archive->aten, predicate, operands, lower_branch, l);
 }
 
+/* ---- Autocast ---- */
+
+/* Its casts are not in the graph, but each result's dtype is. These ops may get a narrower one than their operands. */
+static bool autocast_narrows(pm_arena *arena, const char *op) {
+  pm_string_list stems = pm_split_commas(
+      arena,
+      "linear, matmul, mm, bmm, mv, addmm, addmv, addbmm, baddbmm, einsum, prelu, scaled_dot_product_attention,"
+      "convolution, conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d");
+  const char *stem = op + strcspn(op, ".");
+  stem += *stem == '.';
+  return pm_string_list_has(&stems, pm_format(arena, "%.*s", (int)strcspn(stem, "."), stem));
+}
+
+static pm_aten_value autocast_to(pm_aten *aten, pm_aten_value value, pm_dtype dtype) {
+  if (value.kind == PM_ATEN_LIST) {
+    pm_aten_value *items = PM_NEW_ARRAY(aten->arena, pm_aten_value, value.count);
+    for (int i = 0; i < value.count; i++) items[i] = autocast_to(aten, value.items[i], dtype);
+    return pm_aten_of_list(items, value.count);
+  }
+  pm_dtype own = value.kind == PM_ATEN_TENSOR ? pm_aten_dtype_of(value) : dtype;
+  if (own == dtype || own == PM_FLOAT64 || !pm_dtype_is_float(own)) return value;
+  return pm_aten_of_node(aten, pm_aten_node_as(aten, value, dtype));
+}
+
+/* Casts the operands to the recorded dtype of the first result, where autocast did. */
+static void autocast_arguments(const lowering *l, pm_aten_argument *arguments, int count) {
+  json_object *outputs = pm_pt2_find(l->node, "outputs");
+  const char *name = pm_pt2_length(outputs) ? pm_pt2_value_name(pm_pt2_item(outputs, 0)) : NULL;
+  json_object *meta = name ? pm_pt2_find(pm_pt2_find(l->scope->graph, "tensor_values"), name) : NULL;
+  if (!meta) return;
+  pm_dtype dtype = pm_pt2_dtype(pm_pt2_integer(meta, "dtype"));
+  bool casts =
+      dtype == PM_FLOAT32 || (pm_dtype_is_float(dtype) && autocast_narrows(l->scope->values.arena, op_of(l->node)));
+  for (int i = 0; casts && i < count; i++) {
+    arguments[i].value = autocast_to(l->scope->program->archive->aten, arguments[i].value, dtype);
+  }
+}
+
+static pm_aten_value lower_autocast(const lowering *l) {
+  bool outer = l->scope->program->autocasts;
+  l->scope->program->autocasts = outer || json_object_get_boolean(pm_pt2_find(argument_at(l->node, 2), "as_bool"));
+  pm_aten_value results = inline_subgraph(l, 4);
+  l->scope->program->autocasts = outer;
+  return results;
+}
+
+/* ---- Calls ---- */
+
 static pm_aten_value lower_call(lowering *l) {
   const char *op = op_of(l->node);
   if (strcmp(op, COND) == 0) return lower_cond(l);
   if (strcmp(op, SET_GRAD) == 0) return inline_subgraph(l, 1);
-  if (strcmp(op, AUTOCAST) == 0) {
-    if (json_object_get_boolean(pm_pt2_find(argument_at(l->node, 2), "as_bool"))) {
-      pm_raise(PM_ERROR_UNSUPPORTED,
-               "autocast is not supported as it is. Save the result of program.run_decompositions()");
-    }
-    return inline_subgraph(l, 4);
-  }
+  if (strcmp(op, AUTOCAST) == 0) return lower_autocast(l);
   json_object *inputs = pm_pt2_find(l->node, "inputs");
   pm_aten_argument *arguments = PM_NEW_ARRAY(l->scope->values.arena, pm_aten_argument, pm_pt2_length(inputs));
   for (int i = 0; i < pm_pt2_length(inputs); i++) {
     arguments[i].name = pm_pt2_string(pm_pt2_item(inputs, i), "name");
     arguments[i].value = pm_pt2_value(l->scope, argument_at(l->node, i));
   }
+  if (l->scope->program->autocasts) autocast_arguments(l, arguments, pm_pt2_length(inputs));
   return pm_aten_apply(l->scope->program->archive->aten, op, arguments, pm_pt2_length(inputs));
 }
 

@@ -27,6 +27,7 @@ typedef struct pm_pt2_program {
   pm_table weights_by_layout, weights_by_name; /* to a pm_pt2_weight */
   pm_table symbols;                            /* "s0" to a pm_aten_value */
   pm_table sources;                            /* an argument's path, such as "x_0" for x[0], to a pm_aten_value */
+  bool autocasts;                              /* some enabled autocast block is around the current node */
 } pm_pt2_program;
 
 /* The named values of one graph. Subgraphs use the same names again, so each has its own. */

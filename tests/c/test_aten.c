@@ -24,7 +24,7 @@ static pm_aten_value matrix(pm_aten *aten) {
 
 static void names_are_sorted_and_bring_their_derived_forms(void **state) {
   pm_aten *aten = *state;
-  pm_string_list names = pm_aten_op_names(aten->arena);
+  pm_string_list names = pm_aten_op_names(aten->arena, false);
   for (int i = 0; i < names.count; i++) {
     assert_true(pm_aten_supports(aten, names.items[i]));
     assert_true(i == 0 || strcmp(names.items[i - 1], names.items[i]) < 0);

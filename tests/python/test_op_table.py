@@ -1,10 +1,12 @@
 """Every row of the op table against PyTorch's schemas, since an archive names each argument that it passes."""
 
 import re
+import runpy
 import subprocess
 
 import torch
 
+import pumice
 from support import ROOT
 
 STRINGS = r'((?:"[^"]*"\s*)+)'
@@ -41,3 +43,13 @@ def test_rows_know_every_argument_of_their_ops():
                 unknown[str(op)] = missing
     assert checked > 500
     assert unknown == {}
+
+
+def test_the_library_reports_its_table():
+    assert {"aten.add.Tensor", "aten.relu.default", "_operator.mul"} < set(pumice.ops())
+    assert {"aten.add_.Tensor", "aten.view_copy.default"} < set(pumice.ops(derived=True)) - set(pumice.ops())
+
+
+def test_the_page_of_ops_is_current(capsys):
+    runpy.run_path(str(ROOT / "scripts/op_table.py"))
+    assert capsys.readouterr().out == (ROOT / "docs/ops.md").read_text(), "run scripts/op_table.py > docs/ops.md"

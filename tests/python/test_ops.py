@@ -127,6 +127,7 @@ def products(x, w, b, y):
         *(x @ vector, vector @ vector, x[:, :1] @ y, torch.bmm(x[0], y), matrix.mv(vector), b.outer(vector)),
         *(torch.addmm(b, matrix, w.T, beta=0.5, alpha=2), torch.addmm(b * math.nan, matrix, w.T, beta=0)),
         *(torch.baddbmm(b[:2], x[1], y, alpha=-1), matrix[:, :0] @ w.T[:0]),
+        torch.addbmm(b[:2], x[1], y, beta=2),
     ]
 
 
@@ -187,6 +188,28 @@ def interpolation(x):
     ]
 
 
+@case(floats(2, 3, 5, 6), floats(2, 4, 7, 2) * 1.5, floats(1, 2, 3, 4, 3))
+def grid_sampling(x, grid, volume_grid):
+    return [
+        F.grid_sample(x, grid, "bilinear", "zeros", align_corners=False),
+        F.grid_sample(x, grid, "bilinear", "reflection", align_corners=True),
+        F.grid_sample(x, grid, "nearest", "border", align_corners=False),
+        F.grid_sample(x, grid, "bicubic", "reflection", align_corners=False),
+        F.grid_sample(x[None], volume_grid, "bilinear", "border", align_corners=True),
+    ]
+
+
+@case(floats(2, 5, 3), floats(7, 3))
+def distances(x, y):
+    return [*(torch.cdist(x, y, p) for p in (0, 1, 2, 2.5, math.inf)), F.pdist(y), F.pdist(y[:2], 1), F.pdist(y[:1])]
+
+
+@case(torch.linspace(-3, 9, 49), torch.tensor([-1, -0.999999, -0.6, -0.0, 0, 1e-6, 0.3, 0.99, 0.999, 1, 1.5]))
+def error_functions(x, unit):
+    """The logarithm and the quotient make errors in tiny values count."""
+    return [x.erfc().log(), unit.erfinv(), unit[5].erfinv() / unit[5], unit.signbit(), x.long().signbit()]
+
+
 @case(floats(2, 3, 4, 6))
 def views(x):
     return [
@@ -236,6 +259,21 @@ def indexing(x, i, j):
         *(F.embedding(i.int(), table, padding_idx=1), x.index_select(2, i[0]), x.index_select(-1, i[0, 0])),
         *(table.gather(1, i), table.gather(0, i), table[:2].take_along_dim(i[:1], 1)),
     ]
+
+
+@case(floats(2, 3, 6, 6), floats(4, 3, 3, 3), floats(4, 4), tolerance=2e-2)
+def autocast(x, kernel, w):
+    with torch.autocast("cpu", torch.bfloat16):
+        y = F.linear(F.conv2d(x, kernel).relu_(), w, w[0])
+        with torch.autocast("cpu", enabled=False):
+            exact = w @ w
+        return [y, y + w, exact, F.scaled_dot_product_attention(y, y + w, y), y.prod(1), torch.cat([y[0, 0], w])]
+
+
+@case(integers(0, 4, 2, 3))
+def assertions(i):
+    torch._assert_async((i >= 0).all(), "negative")
+    return [F.one_hot(i, 4)]
 
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")

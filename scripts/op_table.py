@@ -1,0 +1,48 @@
+"""Prints docs/ops.md. Run it with .venv/bin/python, after a build."""
+
+import itertools
+import textwrap
+
+import pumice
+
+PAGE = """\
+# Ops
+
+<!-- Made by `.venv/bin/python scripts/op_table.py > docs/ops.md`. -->
+
+A saved model may use the ops below, on every device and in every dtype. `pumice.ops()` and `pm_list_ops` give the same
+list. An op's in-place form (`add_`) and a view's copying form (`view_copy`) come with it.
+
+`pumice.compile` runs many more, since it replaces any other call by PyTorch's decomposition of it. For a file, save
+`program.run_decompositions()`. Loading a model that still needs other ops gives one error that lists them all.
+
+- `cond`, `no_grad` and `autocast` blocks work.
+- Results whose size depends on values (`nonzero`, `unique`, reading through a boolean mask) are refused. So are random,
+  complex and sparse ops, and matrix factorisations.
+- Assertions about sizes are checked at each call. Those about values (`_assert_async`) are not checked.
+
+## ATen
+
+Overloads are in brackets, unless `default` is the only one.
+
+{aten}
+
+## Python's operators, on sizes and numbers
+
+{python}
+"""
+
+
+def listed(names: list[str]) -> str:
+    """One paragraph for each initial, so that a new op changes few lines."""
+    groups = itertools.groupby(names, lambda name: name[0])
+    return "\n\n".join(textwrap.fill(", ".join(f"`{name}`" for name in group), 120) for _, group in groups)
+
+
+overloads: dict[str, list[str]] = {}
+for op in pumice.ops():
+    if op.startswith("aten."):
+        _, stem, overload = op.split(".")
+        overloads.setdefault(stem, []).append(overload)
+aten = [stem if forms == ["default"] else f"{stem}[{','.join(forms)}]" for stem, forms in overloads.items()]
+print(PAGE.format(aten=listed(aten), python=listed([op for op in pumice.ops() if not op.startswith("aten.")])), end="")

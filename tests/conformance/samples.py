@@ -1,0 +1,123 @@
+"""Drawing an entry's samples, and judging one."""
+
+import copy
+import dataclasses
+import random
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch.utils import _pytree as pytree
+
+import pumice
+from conformance.scope import reason_left_out
+from pumice._export import archive_of
+
+Verdict = Literal["passed", "refused", "wrong", "crashed"]
+# An element may be off by this share of its own magnitude, plus a tenth of it of the tensor's largest or of 1.
+_TOLERANCES = {torch.float16: 1e-2, torch.bfloat16: 5e-2, torch.float32: 1e-4, torch.float64: 1e-4}
+
+
+class Outcome(NamedTuple):
+    verdict: Verdict
+    detail: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    """An OpInfo entry in one dtype."""
+
+    info: Any
+    dtype: str
+
+    @property
+    def name(self) -> str:
+        return str(self.info.full_name)
+
+    def draw(self, cap: int, seed: int) -> list[tuple[int, Any]]:
+        """Up to `cap` samples with their numbers, or all for a cap of 0."""
+        torch.manual_seed(seed)
+        samples = list(enumerate(self.info.sample_inputs("cpu", getattr(torch, self.dtype), set_seed=False)))
+        if 0 < cap < len(samples):
+            samples = sorted(random.Random(f"{seed} {self.name}").sample(samples, cap), key=lambda pair: pair[0])
+        return samples
+
+
+class SampleModule(torch.nn.Module):
+    """A sample's call, with its tensors as the inputs and everything else baked in."""
+
+    def __init__(self, entry: Entry, sample: Any) -> None:
+        super().__init__()
+        leaves, spec = pytree.tree_flatten(((sample.input, *sample.args), sample.kwargs))
+        places = [place for place, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
+
+        def call(*tensors: Any) -> Any:
+            given = dict(zip(places, tensors, strict=True))
+            args, kwargs = pytree.tree_unflatten([given.get(place, leaf) for place, leaf in enumerate(leaves)], spec)
+            return entry.info.op(*args, **kwargs)
+
+        self.forward = call
+        self.fresh_inputs = lambda: tuple(copy.deepcopy(leaves[place].detach()) for place in places)
+
+
+def _difference(actual: Any, expected: Any, check_values: bool) -> str | None:
+    if not isinstance(expected, torch.Tensor):
+        return None if actual == expected or (actual != actual and expected != expected) else f"{actual}, not {expected}"
+    tolerance = _TOLERANCES.get(expected.dtype, 0)
+    finite = expected.double().nan_to_num(0, 0, 0).abs()
+    scale = max(1, finite.max().item()) if finite.numel() else 1
+    if not check_values:
+        actual, expected = torch.zeros_like(actual), torch.zeros_like(expected)
+    try:
+        torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance * scale / 10, equal_nan=True)
+    except (AssertionError, TypeError) as error:
+        return str(error)
+    return None
+
+
+class Case:
+    """A sample with its eager results and its export. Making one raises if PyTorch can't do either."""
+
+    def __init__(self, entry: Entry, sample: Any) -> None:
+        self._module = SampleModule(entry, sample)
+        self._check_values = reason_left_out(entry.name) != "uninitialised"
+        self._expected = self._call(self._module, self._module.fresh_inputs())
+        self._program = torch.export.export(self._module, self._module.fresh_inputs())
+
+    @staticmethod
+    def _call(function: Any, inputs: Sequence[Any]) -> list[Any]:
+        """The results, and then the inputs, which the op may have changed."""
+        results = pytree.tree_leaves(function(*inputs))
+        return [torch.from_numpy(x) if hasattr(x, "__array_interface__") else x for x in results] + list(inputs)
+
+    def judge(self, devices: Sequence[str]) -> Iterator[Outcome]:
+        """One outcome for each device, or none if PyTorch can't save the export."""
+        try:
+            archive = archive_of(self._program)
+        except Exception as error:
+            if self._can_be_saved():
+                yield from [Outcome("crashed", f"{type(error).__name__}: {error}")] * len(devices)
+            return
+        for device in devices:
+            yield self._judge_on(archive, device)
+
+    def _can_be_saved(self) -> bool:
+        try:
+            torch._export.serde.serialize.serialize(self._program)
+        except Exception:
+            return False
+        return True
+
+    def _judge_on(self, archive: bytes, device: str) -> Outcome:
+        try:
+            with pumice.load(archive, device=device, threads=1, cache_dir="") as model:
+                actual = self._call(model, self._module.fresh_inputs())
+        except pumice.Error as error:
+            failed = error.status in (pumice.Status.INTERNAL, pumice.Status.DEVICE, pumice.Status.MEMORY)
+            return Outcome("crashed" if failed else "refused", str(error))
+        if len(actual) != len(self._expected):
+            return Outcome("wrong", "the number of results differs")
+        for number, pair in enumerate(zip(actual, self._expected, strict=True)):
+            if difference := _difference(*pair, self._check_values):
+                return Outcome("wrong", f"result {number}: {difference}")
+        return Outcome("passed")

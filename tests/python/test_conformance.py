@@ -1,0 +1,59 @@
+"""A slice of `make conformance`, and the sweep's own verdicts."""
+
+import os
+import re
+import subprocess
+import sys
+
+from support import DEVICES, ROOT
+
+
+def run_python(*arguments):
+    """The sweep forks, so it gets a process that has not opened a device."""
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT / "tests"), str(ROOT / "python")])}
+    return subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True, check=False)
+
+
+def counts_in(report):
+    """Passed, refused, wrong and crashed, for each device and dtype."""
+    rows = re.findall(r"(?m)^(\w+) +(\w+)((?: +\d+){4})$", report)
+    return {(device, dtype): [int(count) for count in counts.split()] for device, dtype, counts in rows}
+
+
+def test_a_seeded_slice_of_opinfo():
+    done = run_python("-m", "conformance", "--in-scope", "--entries=120", "--samples=2", "--seed=1")
+    assert done.returncode == 0, done.stdout + done.stderr
+    counts = counts_in(done.stdout)
+    assert counts.keys() == {(d, t) for d in DEVICES for t in ("float32", "float16", "int64", "bool")}
+    passed, refused, wrong, crashed = map(sum, zip(*counts.values(), strict=True))
+    assert (wrong, crashed) == (0, 0)
+    assert passed > 9 * refused
+
+
+FAULTY_LIBRARY = """
+import os, sys
+import pumice
+from conformance.__main__ import main
+
+load, call = pumice.load, pumice.Model.__call__
+
+def faulty_load(archive, **options):
+    if b"aten.cos." in archive:
+        os._exit(3)
+    return load(archive, **options)
+
+def faulty_call(model, x):
+    y = call(model, x)
+    return y * 1.001 if y.equal(x.neg()) else y
+
+pumice.load, pumice.Model.__call__ = faulty_load, faulty_call
+sys.exit(main())
+"""
+
+
+def test_the_sweep_tells_its_verdicts_apart_and_outlives_a_crash():
+    options = ["--devices=reference", "--dtypes=float32", "--samples=1", "--ops", "cos", "neg", "nonzero", "sin"]
+    done = run_python("-c", FAULTY_LIBRARY, *options)
+    assert done.returncode == 1, done.stdout + done.stderr
+    assert counts_in(done.stdout) == {("reference", "float32"): [1, 1, 1, 1]}
+    assert "1 of the 4 float32 entries" in done.stdout
