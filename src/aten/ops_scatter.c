@@ -157,6 +157,23 @@ static pm_node *lower_max_unpool(const pm_call *call) {
   return pm_build_reshape(pm_selection_write(PM_OP_REPLACE, y, &selection, pm_build_reshape(x, flat)), shape);
 }
 
+/* Shrinks the rows that an embedding with a max_norm is about to read. */
+static pm_node *lower_embedding_renorm(const pm_call *call) {
+  pm_node *table = pm_arg_self(call);
+  pm_aten_require_rank(table, 2, 2);
+  pm_selection selection = pm_select_slices(table, 0, pm_aten_flatten(pm_arg_node(call, "indices")), PM_WRAPPING);
+  pm_node *rows = pm_aten_widen(pm_selection_read(table, &selection));
+  pm_aten_argument arguments[] = {{"self", pm_aten_of_node(call->aten, rows)},
+                                  {"ord", pm_arg(call, "norm_type")},
+                                  {"dim", pm_aten_of_int(call->aten, 1)},
+                                  {"keepdim", pm_aten_of_bool(call->aten, true)}};
+  pm_node *norms = pm_value_node(pm_aten_apply(call->aten, "aten.linalg_vector_norm.default", arguments, 4), "norms");
+  pm_node *limit = pm_arg_as(call, "max_norm", rows->dtype);
+  pm_node *shrunk = pm_aten_mul(rows, pm_aten_div(limit, pm_aten_with(PM_OP_ADD, norms, 1e-7)));
+  rows = pm_aten_select(pm_aten_binary(PM_OP_LT, limit, norms), shrunk, rows);
+  return pm_selection_write(PM_OP_REPLACE, table, &selection, rows);
+}
+
 /* The bag that each of `indices` belongs to. Bag `spare` takes the padding, and what follows the last offset. */
 static pm_node *bag_numbers(const pm_call *call, pm_node *indices, pm_node *offsets, const pm_index *spare) {
   const pm_index *count = indices->shape.at[0];
@@ -231,6 +248,7 @@ const pm_aten_op pm_scatter_ops[] = {
     {"masked_scatter", "self, mask, source", lower_masked_scatter},
     {"max_unpool2d", "self, indices, output_size", lower_max_unpool, 2},
     {"max_unpool3d", "self, indices, output_size, stride, padding", lower_max_unpool, 3},
+    {"embedding_renorm", "self, indices, max_norm, norm_type", lower_embedding_renorm},
     {"embedding_bag embedding_bag.padding_idx", BAG, NULL, true, evaluate_embedding_bag},
     {"_embedding_bag _embedding_bag_forward_only", BAG, NULL, false, evaluate_embedding_bag},
     {0},
