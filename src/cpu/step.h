@@ -57,10 +57,11 @@ static inline int64_t pm_cpu_share_start(int64_t total, int64_t parts, int64_t n
   return total / parts * number + (number < spare ? number : spare);
 }
 
-/* For map and row kernels, for products and convolutions, and for attention. */
+/* For map and row kernels, for products and convolutions, for attention, and for writes by index. */
 const pm_cpu_step *pm_cpu_compile_sweep(pm_cpu_compiler *compiler, const pm_kernel *kernel);
 const pm_cpu_step *pm_cpu_compile_product(pm_cpu_compiler *compiler, const pm_kernel *kernel);
 const pm_cpu_step *pm_cpu_compile_attention(pm_cpu_compiler *compiler, const pm_kernel *kernel);
+const pm_cpu_step *pm_cpu_compile_scatter(pm_cpu_compiler *compiler, const pm_kernel *kernel);
 /* NULL unless this convolution is faster by Winograd's method. */
 const pm_cpu_step *pm_cpu_compile_winograd(pm_cpu_compiler *compiler, const pm_kernel *kernel);
 

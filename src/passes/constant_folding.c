@@ -39,6 +39,7 @@ static bool follows_from_inputs(const pm_node *node) {
     case PM_VIEW: return !pm_tuple_has_symbols(&node->as.view.coords);
     case PM_PAD: return !pm_tuple_has_symbols(&node->as.pad.coords);
     case PM_BOUND: return !pm_index_has_symbols(node->as.bound.extent);
+    case PM_SCATTER: return !pm_tuple_has_symbols(&node->as.scatter.coords);
     case PM_GATHER: return !pm_tuple_has_symbols(&node->as.gather.coords);
     default: return true;
   }

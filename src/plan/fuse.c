@@ -57,6 +57,19 @@ static pm_kernel *build_result_kernel(fuser *self, const pm_node *node, int numb
   return pm_kernel_finish(&builder);
 }
 
+/* Has earlier kernels fill the scatter's value. Returns why that takes a copy, or NULL. Every later kernel is built by
+ * now, and so is the scatter's, so a target that has no value yet is read by none of them. */
+static const char *fill_target(fuser *self, const pm_node *scatter) {
+  pm_node *copy = scatter->inputs[0], *target = copy->inputs[0], *source = pm_node_viewed(target);
+  bool in_place = self->groups.group_of[target->id] != PM_FLOATING && !self->values[target->id];
+  self->values[in_place ? target->id : copy->id] = self->values[scatter->id];
+  if (in_place) return NULL;
+  if (source->primitive == PM_PARAMETER) return "its target is an input, a state, or a tensor from another segment";
+  if (source->primitive == PM_CONSTANT) return "its target is a constant";
+  if (self->groups.group_of[source->id] == PM_FLOATING) return NULL;
+  return source == target ? "the old elements are still needed" : "its target is a view of another tensor";
+}
+
 static pm_kernel *build_group_kernel(fuser *self, int number) {
   pm_kernel_builder builder = {.scheduler = self->scheduler, .stored_value = stored_value, .user = self};
   const pm_group *group = &self->groups.list.items[number];
@@ -68,6 +81,7 @@ static pm_kernel *build_group_kernel(fuser *self, int number) {
     if (self->values[member->id]) pm_kernel_store(&builder, member, self->values[member->id]);
     for (int r = 0; r < results->count; r++) store_result(&builder, member, results->items[r]);
   }
+  if (group->kind == PM_KERNEL_SCATTER) builder.kernel->copy_reason = fill_target(self, group->members.items[0]);
   return pm_kernel_finish(&builder);
 }
 
@@ -77,7 +91,7 @@ static void build_kernels(fuser *self, const bool *separate_results, pm_kernel *
   int group_count = self->groups.list.count;
   for (int r = 0; r < results->count; r++) {
     const pm_node *node = under_reshape(results->items[r]);
-    if (self->groups.group_of[node->id] == PM_FLOATING || separate_results[r]) {
+    if (self->groups.group_of[node->id] == PM_FLOATING || node->primitive == PM_SCATTER || separate_results[r]) {
       out_kernels[group_count + r] = build_result_kernel(self, node, r);
     } else {
       PM_PUSH(self->scheduler->arena, &self->results_stored[node->id], r);
@@ -190,7 +204,7 @@ static bool is_result(const pm_node *node) {
 const char *pm_node_refusal(pm_arena *arena, const pm_backend *backend, const pm_plan_options *options,
                             const pm_node *node) {
   if (!backend->refusal) return NULL;
-  if (node->primitive == PM_SCATTER || node->primitive == PM_SCAN || node->primitive == PM_SORT) {
+  if (node->primitive == PM_SCAN || node->primitive == PM_SORT) {
     return pm_format(arena, "there is no %s kernel", pm_primitive_name(node->primitive));
   }
   pm_arena *scratch = pm_arena_child(arena);
@@ -200,7 +214,8 @@ const char *pm_node_refusal(pm_arena *arena, const pm_backend *backend, const pm
   pm_kernel_begin(&builder, &group, node);
   pm_kernel_store(&builder, node, pm_value_create(&scheduler, PM_VALUE_TEMPORARY, node, node->shape));
   /* A result leaves in its own dtype, which may take more room. */
-  if (is_result(node)) pm_kernel_store(&builder, node, pm_value_create(&scheduler, PM_VALUE_OUTPUT, node, node->shape));
+  if (is_result(node) && node->primitive != PM_SCATTER)
+    pm_kernel_store(&builder, node, pm_value_create(&scheduler, PM_VALUE_OUTPUT, node, node->shape));
   const char *reason = backend->refusal(backend, scratch, pm_kernel_finish(&builder));
   if (reason) reason = pm_string_copy(arena, reason);
   pm_arena_destroy(scratch);

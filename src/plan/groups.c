@@ -37,8 +37,13 @@ static int64_t example_elements(const pm_node *node) {
   return pm_index_example(pm_shape_elements(node->region->graph->pool, &node->shape));
 }
 
+/* A cast to the same dtype is a copy, which was put there on purpose. */
+static bool is_conversion(const pm_node *node) {
+  return node->primitive == PM_MAP && node->as.op == PM_OP_CAST && node->dtype != node->inputs[0]->dtype;
+}
+
 bool pm_node_is_weights(const pm_node *node) {
-  if (node->primitive == PM_MAP && node->as.op == PM_OP_CAST) return pm_node_is_weights(node->inputs[0]);
+  if (is_conversion(node)) return pm_node_is_weights(node->inputs[0]);
   if (node->primitive != PM_VIEW) return node->primitive == PM_CONSTANT;
   if (pm_tuple_has_symbols(&node->as.view.coords)) return false;
   return pm_shape_is_static(&node->shape) && pm_node_is_weights(node->inputs[0]) &&
@@ -48,6 +53,7 @@ bool pm_node_is_weights(const pm_node *node) {
 pm_group pm_group_started_by(const pm_node *node) {
   switch (node->primitive) {
     case PM_REDUCE: return (pm_group){PM_KERNEL_ROW, node->inputs[0]->shape, node->as.reduce.axes, {0}};
+    case PM_SCATTER: return (pm_group){.kind = PM_KERNEL_SCATTER, .domain = node->inputs[1]->shape};
     case PM_MATMUL: return (pm_group){.kind = PM_KERNEL_MATMUL, .domain = node->shape};
     case PM_CONV: return (pm_group){.kind = PM_KERNEL_CONV, .domain = node->shape};
     case PM_ATTENTION: return (pm_group){.kind = PM_KERNEL_ATTENTION, .domain = node->shape};
@@ -61,8 +67,7 @@ static bool is_product(const pm_node *node) {
 
 /* Nodes that only move or convert elements, which any load can absorb. */
 static bool is_transparent(const pm_node *node) {
-  return node->primitive == PM_VIEW || node->primitive == PM_PAD ||
-         (node->primitive == PM_MAP && node->as.op == PM_OP_CAST && node->dtype != node->inputs[0]->dtype);
+  return node->primitive == PM_VIEW || node->primitive == PM_PAD || is_conversion(node);
 }
 
 static demand *find_demands(pm_arena *arena, const pm_region *region) {
@@ -77,7 +82,7 @@ static demand *find_demands(pm_arena *arena, const pm_region *region) {
       input->by_anchor |= is_product(node) || (transparent && demands[n].by_anchor);
       input->repeated |=
           transparent && (demands[n].repeated || example_elements(node) > example_elements(node->inputs[i]));
-      input->by_indices |= node->primitive == PM_GATHER && i == 0;
+      input->by_indices |= (node->primitive == PM_GATHER || node->primitive == PM_SCATTER) && i == 0;
     }
   }
   return demands;
@@ -145,7 +150,7 @@ static bool can_join(const grouper *self, const pm_node *node, int number) {
   if (number < 0 || (node->primitive != PM_MAP && node->primitive != PM_REDUCE)) return false;
   const pm_group *group = &self->groups.list.items[number];
   const pm_tuple *shape = &node->inputs[0]->shape;
-  bool fits = pm_tuple_equal(shape, &group->domain);
+  bool fits = group->kind != PM_KERNEL_SCATTER && pm_tuple_equal(shape, &group->domain);
   if (node->primitive == PM_REDUCE) {
     fits &= group->kind == PM_KERNEL_MAP || (group->kind == PM_KERNEL_ROW && group->row_axes == node->as.reduce.axes);
   } else {
@@ -169,7 +174,7 @@ static int find_group(const grouper *self, const pm_node *node) {
 static bool must_be_stored(const grouper *self, const pm_node *node) {
   const demand *wanted = &self->demands[node->id];
   const facts *own = &self->facts[node->id];
-  if (node->primitive == PM_REDUCE || is_product(node)) return true;
+  if (node->primitive == PM_REDUCE || node->primitive == PM_SCATTER || is_product(node)) return true;
   if (node->primitive == PM_PARAMETER || pm_node_is_weights(node)) return false;
   if (wanted->by_indices) return true;
   if (!node->input_count || node->primitive == PM_VIEW) return false;

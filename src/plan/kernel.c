@@ -1,7 +1,7 @@
 #include "plan/kernel.h"
 
 const char *pm_kernel_kind_name(pm_kernel_kind kind) {
-  static const char *const NAMES[] = {"map", "row", "matmul", "conv", "attention"};
+  static const char *const NAMES[] = {"map", "row", "matmul", "conv", "attention", "scatter"};
   return NAMES[kind];
 }
 
@@ -15,6 +15,7 @@ void pm_expr_collect(pm_arena *arena, const pm_expr *root, pm_expr_list *list) {
 
 pm_expr_list pm_kernel_exprs(pm_arena *arena, const pm_kernel *kernel) {
   pm_expr_list exprs = {0};
+  if (kernel->destination) pm_expr_collect(arena, kernel->destination, &exprs);
   for (int i = 0; i < kernel->reductions.count; i++) pm_expr_collect(arena, kernel->reductions.items[i].expr, &exprs);
   for (int i = 0; i < kernel->operand_count; i++) {
     if (kernel->operands[i].expr) pm_expr_collect(arena, kernel->operands[i].expr, &exprs);

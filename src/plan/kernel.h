@@ -1,5 +1,5 @@
 /* A kernel is an anchor with views and scalar expressions folded into its loads and stores. It uses logical
- * coordinates only: back ends turn those into addresses with plan/value.h. A kernel never loads what it stores. */
+ * coordinates only: back ends turn those into addresses with plan/value.h. Only a scatter loads what it stores. */
 #ifndef PM_PLAN_KERNEL_H
 #define PM_PLAN_KERNEL_H
 
@@ -78,6 +78,7 @@ typedef enum pm_kernel_kind {
   PM_KERNEL_MATMUL,    /* operands[0] times each part's weights */
   PM_KERNEL_CONV,      /* operands[0] with the part's weights */
   PM_KERNEL_ATTENTION, /* the operands are q, k, v and perhaps the mask */
+  PM_KERNEL_SCATTER,   /* its one store goes to `destination`, in a value that an earlier kernel has filled */
 } pm_kernel_kind;
 
 #define PM_MAX_OPERANDS 4
@@ -92,6 +93,11 @@ typedef struct pm_kernel {
   /* A product can have these too, as a prologue along the last axis of operands[0], whose expression uses them. */
   PM_LIST(pm_reduction) reductions;
   uint32_t row_axes;
+  /* For a scatter: a LOAD of the element that each update changes, and how it does. The domain is the updates' shape.
+   */
+  const pm_expr *destination;
+  pm_scalar_op combine;
+  const char *copy_reason; /* why its target had to be copied first, or NULL */
   /* The domain's axes in the order that suits memory, outermost first. Stored temporaries have this order. */
   int order[PM_MAX_AXES];
   bool transition;    /* it only changes a representation */

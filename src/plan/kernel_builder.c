@@ -77,9 +77,21 @@ static const pm_expr *reduced_element(pm_kernel_builder *self, const pm_node *no
   return pm_expr_make(exprs(self), &reduced);
 }
 
+/* The element that a GATHER reads or a SCATTER changes. Back ends turn both into addresses in the same way. */
+static const pm_expr *indexed_element(pm_kernel_builder *self, const pm_node *node, pm_value *value, const site *at) {
+  PM_ASSERT(value);
+  bool writes = node->primitive == PM_SCATTER;
+  pm_expr load = {
+      PM_EXPR_LOAD, node->dtype, .value = value, .guards = at->guards,
+      .coords = pm_tuple_substitute(writes ? &node->as.scatter.coords : &node->as.gather.coords, &at->coords)};
+  for (int i = writes ? 2 : 1; i < node->input_count; i++)
+    load.args[load.arg_count++] = element(self, node->inputs[i], at);
+  return pm_expr_make(exprs(self), &load);
+}
+
 static const pm_expr *compute(pm_kernel_builder *self, const pm_node *node, const site *at) {
   pm_expr made = {.dtype = node->dtype};
-  int first_arg = 0;
+
   switch (node->primitive) {
     case PM_FILL: return pm_expr_scalar(exprs(self), node->dtype, node->as.scalar);
     case PM_PAD: return pad_element(self, node, at);
@@ -100,20 +112,14 @@ static const pm_expr *compute(pm_kernel_builder *self, const pm_node *node, cons
     case PM_BOUND:
       made = (pm_expr){PM_EXPR_BOUND, PM_INT64, .index = node->as.bound.extent, .guards = at->guards, .node = node};
       break;
-    case PM_GATHER:
-      made.kind = PM_EXPR_LOAD;
-      made.value = self->stored_value(self->user, node->inputs[first_arg++], true);
-      made.coords = pm_tuple_substitute(&node->as.gather.coords, &at->coords);
-      made.guards = at->guards;
-      PM_ASSERT(made.value);
-      break;
+    case PM_GATHER: return indexed_element(self, node, self->stored_value(self->user, node->inputs[0], true), at);
     default:
       PM_ASSERT(node == self->kernel->anchor);
       made.kind = PM_EXPR_ANCHOR;
       made.axes = pm_tuple_axes(&at->coords);
       return pm_expr_make(exprs(self), &made);
   }
-  for (int i = first_arg; i < node->input_count; i++) made.args[made.arg_count++] = element(self, node->inputs[i], at);
+  for (int i = 0; i < node->input_count; i++) made.args[made.arg_count++] = element(self, node->inputs[i], at);
   return pm_expr_make(exprs(self), &made);
 }
 
@@ -156,7 +162,7 @@ void pm_kernel_begin(pm_kernel_builder *builder, const pm_group *group, const pm
   kernel->row_axes = group->row_axes;
   for (int i = 0; i < PM_MAX_AXES; i++) kernel->order[i] = i;
   pm_part part = {.domain = group->domain};
-  if (group->kind != PM_KERNEL_MAP && group->kind != PM_KERNEL_ROW) {
+  if (group->kind == PM_KERNEL_MATMUL || group->kind == PM_KERNEL_CONV || group->kind == PM_KERNEL_ATTENTION) {
     kernel->anchor = first;
     note_computed(builder, first);
     kernel->operand_count = group->kind == PM_KERNEL_ATTENTION ? first->input_count : 1;
@@ -170,8 +176,15 @@ void pm_kernel_begin(pm_kernel_builder *builder, const pm_group *group, const pm
 }
 
 void pm_kernel_store(pm_kernel_builder *builder, const pm_node *node, pm_value *value) {
+  pm_kernel *kernel = builder->kernel;
+  if (kernel->kind == PM_KERNEL_SCATTER) {
+    note_computed(builder, node);
+    kernel->combine = node->as.scatter.op;
+    kernel->destination = indexed_element(builder, node, value, &(site){pm_shape_coords(&node->inputs[1]->shape), {0}});
+    node = node->inputs[1];
+  }
   pm_store store = {value, whole(builder, node)};
-  PM_PUSH(builder->scheduler->arena, &builder->kernel->parts.items[0].stores, store);
+  PM_PUSH(builder->scheduler->arena, &kernel->parts.items[0].stores, store);
 }
 
 pm_kernel *pm_kernel_finish(pm_kernel_builder *builder) {

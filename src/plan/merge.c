@@ -48,6 +48,8 @@ void pm_merge_siblings(pm_scheduler *scheduler) {
   pm_table by_operand = {.arena = scheduler->arena};
   for (int k = 0; k < segment->kernels.count; k++) {
     pm_kernel **kernel = &segment->kernels.items[k];
+    /* A scatter changes a value, so no kernel may move across it. */
+    if ((*kernel)->kind == PM_KERNEL_SCATTER) by_operand = (pm_table){.arena = scheduler->arena};
     if ((*kernel)->kind != PM_KERNEL_MATMUL || !(*kernel)->parts.items[0].weights.constant) continue;
     void **elder = pm_table_slot(&by_operand, &(*kernel)->operands[0].expr, sizeof(void *));
     if (!*elder || !merge_sibling(scheduler, *elder, kernel)) *elder = kernel;
@@ -93,11 +95,12 @@ void pm_merge_prologues(pm_scheduler *scheduler) {
     pm_value_list loaded = pm_kernel_loaded_values(scheduler->arena, segment->kernels.items[k]);
     for (int i = 0; i < loaded.count; i++) readers[loaded.items[i]->id]++;
   }
-  for (int k = 0; k < segment->kernels.count; k++) {
+  for (int k = 0, last_scatter = -1; k < segment->kernels.count; k++) {
     pm_kernel **kernel = &segment->kernels.items[k];
+    if ((*kernel)->kind == PM_KERNEL_SCATTER) last_scatter = k;
     if ((*kernel)->kind != PM_KERNEL_MATMUL || !pm_operand_offset(&(*kernel)->operands[0])) continue;
     const pm_value *rows = (*kernel)->operands[0].expr->value;
-    if (rows->role == PM_VALUE_TEMPORARY && readers[rows->id] == 1) {
+    if (rows->role == PM_VALUE_TEMPORARY && readers[rows->id] == 1 && rows->first_kernel > last_scatter) {
       merge_prologue(scheduler, &segment->kernels.items[rows->first_kernel], kernel);
     }
   }

@@ -12,7 +12,7 @@ enum { SMALL_CONSTANT_ELEMENTS = 4096 };
 /* What the readers of a value want. */
 typedef struct wish {
   bool channels_last;
-  bool full_range; /* a mask may hold the lowest fp32, which half would turn into -inf */
+  bool full_range; /* for a sum, and for a mask, whose lowest fp32 would be -inf in half */
 } wish;
 
 typedef struct representer {
@@ -164,6 +164,12 @@ static void settle_output(representer *self, pm_kernel *kernel, pm_store *store)
 }
 
 static void represent_kernel(representer *self, pm_kernel *kernel, pm_table *copies) {
+  if (kernel->kind == PM_KERNEL_SCATTER) {
+    /* Its value is represented already, and copies of that value are now out of date. */
+    *copies = (pm_table){.arena = copies->arena};
+    add_kernel(self, kernel);
+    return;
+  }
   fit_operands(self, kernel, copies);
   order_kernel(self, kernel);
   add_kernel(self, kernel);
@@ -181,6 +187,7 @@ static void represent_kernel(representer *self, pm_kernel *kernel, pm_table *cop
 }
 
 static void gather_wishes(representer *self, const pm_kernel *kernel) {
+  if (kernel->destination) self->wishes[kernel->destination->value->id].full_range |= kernel->combine == PM_OP_ADD;
   if (kernel->kind == PM_KERNEL_CONV && pm_operand_offset(&kernel->operands[0])) {
     const pm_expr *load = kernel->operands[0].expr;
     bool same_channels =

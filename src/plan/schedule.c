@@ -17,6 +17,7 @@ void pm_segment_schedule(pm_arena *arena, pm_segment *segment) {
   bool fuses = is_on(segment, FUSION);
   pm_region_drop_dead_code(segment->region);
   if (fuses && is_on(segment, SINK_VIEWS)) pm_sink_views(segment->region);
+  pm_separate_targets(segment->region);
 #ifndef NDEBUG
   pm_region_verify(segment->region);
 #endif

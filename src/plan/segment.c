@@ -76,6 +76,11 @@ static void verify_kernel(pm_arena *scratch, const pm_segment *segment, int posi
     PM_ASSERT(value->role != PM_VALUE_OUTPUT && value->first_kernel < position && position <= value->last_kernel);
     PM_ASSERT((value->role == PM_VALUE_TEMPORARY) == (value->first_kernel >= 0));
   }
+  if (kernel->kind == PM_KERNEL_SCATTER) {
+    PM_ASSERT(stored.count == 1 && stored.items[0] == kernel->destination->value &&
+              !stored.items[0]->representation.texture);
+    return;
+  }
   for (int i = 0; i < stored.count; i++) {
     PM_ASSERT(stored.items[i]->first_kernel == position && pm_store_is_legal(backend, kernel, stored.items[i]));
   }

@@ -10,7 +10,7 @@ typedef struct sinker {
 
 static bool is_anchor(const pm_node *node) {
   return node->primitive == PM_REDUCE || node->primitive == PM_MATMUL || node->primitive == PM_CONV ||
-         node->primitive == PM_ATTENTION;
+         node->primitive == PM_ATTENTION || node->primitive == PM_SCATTER;
 }
 
 static void catch_up(sinker *self, const pm_region *region) {

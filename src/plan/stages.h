@@ -14,6 +14,9 @@ typedef struct pm_scheduler {
 /* Moves scalar maps to before the reshapes and permutations of their newest input, where they can join its kernel. */
 void pm_sink_views(pm_region *region);
 
+/* Gives each scatter a target that nothing else reads. */
+void pm_separate_targets(pm_region *region);
+
 /* Makes kernels that the back end accepts. With `separate`, each has one primitive besides views. */
 void pm_fuse(pm_scheduler *scheduler, bool separate);
 

@@ -56,7 +56,9 @@ void pm_choose_textures(pm_scheduler *scheduler) {
     if (is_wanted(segment->options, value)) make_texture(segment->backend, value);
   }
   for (int k = 0; k < segment->kernels.count; k++) {
-    keep_at_most(pm_kernel_stored_values(arena, segment->kernels.items[k]), MAX_STORED_TEXTURES);
+    /* A scatter writes single elements, which would race on a texel. */
+    bool scatters = segment->kernels.items[k]->kind == PM_KERNEL_SCATTER;
+    keep_at_most(pm_kernel_stored_values(arena, segment->kernels.items[k]), scatters ? 0 : MAX_STORED_TEXTURES);
     keep_at_most(pm_kernel_loaded_values(arena, segment->kernels.items[k]), MAX_LOADED_TEXTURES);
   }
 }

@@ -189,19 +189,35 @@ static void write_kernels_and_values(pm_text *json, const explainer *e) {
 
 /* ---- What was not as asked ---- */
 
+static void write_reason(pm_text *json, const pm_origin *origin, const char *reason) {
+  pm_json_open(json, NULL, '{');
+  pm_json_string(json, "name", origin->name);
+  pm_json_string(json, "op", origin->op);
+  pm_json_string(json, "module", origin->module);
+  pm_json_string(json, "source", origin->source);
+  pm_json_string(json, "reason", reason);
+  pm_json_close(json, '}');
+}
+
+static void write_copied_writes(pm_text *json, const explainer *e) {
+  pm_json_open(json, "copied_writes", '[');
+  for (int s = 0; s < segment_count(e); s++) {
+    const pm_segment *segment = segment_at(e, s);
+    for (int k = 0; k < segment->kernels.count; k++) {
+      const pm_kernel *kernel = segment->kernels.items[k];
+      if (kernel->copy_reason) write_reason(json, kernel->nodes.items[0]->origin, kernel->copy_reason);
+    }
+  }
+  pm_json_close(json, ']');
+}
+
 static void write_fallbacks(pm_text *json, const char *key, const explainer *e, bool from_gpu) {
   const pm_fallback_list *fallbacks = &e->method->plan->fallbacks;
   pm_json_open(json, key, '[');
   for (int i = 0; i < fallbacks->count; i++) {
     const pm_fallback *fallback = &fallbacks->items[i];
     if (fallback->backend->gpu != from_gpu) continue;
-    pm_json_open(json, NULL, '{');
-    pm_json_string(json, "name", fallback->origin->name);
-    pm_json_string(json, "op", fallback->origin->op);
-    pm_json_string(json, "module", fallback->origin->module);
-    pm_json_string(json, "source", fallback->origin->source);
-    pm_json_string(json, "reason", fallback->reason);
-    pm_json_close(json, '}');
+    write_reason(json, fallback->origin, fallback->reason);
   }
   pm_json_close(json, ']');
 }
@@ -226,8 +242,7 @@ static void write_explanation(pm_text *json, void *user) {
   write_kernels_and_values(json, e);
   write_fallbacks(json, "cpu_nodes", e, true);
   write_fallbacks(json, "reference_nodes", e, false);
-  /* No primitive writes by index, so there is no such write to list. */
-  write_strings(json, "copied_writes", &(pm_string_list){0});
+  write_copied_writes(json, e);
   write_notes(json, e);
 }
 

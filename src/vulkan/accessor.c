@@ -131,7 +131,13 @@ void pm_vk_write_stores(const pm_vk_site *site, const char *name, const pm_store
   for (int i = 0; i < store_count; i++) {
     results[i] = pm_vk_expr(&scope, pm_expr_substitute(&writer->exprs, stores[i].expr, &site->coords));
   }
-  for (int i = 0; i < store_count; i++) {
+  if (writer->kernel->destination) {
+    const pm_expr *destination = pm_expr_substitute(&writer->exprs, writer->kernel->destination, &site->coords);
+    const char *indices[PM_MAX_AXES] = {0};
+    for (int i = 0; i < destination->arg_count; i++) indices[i] = pm_vk_expr(&scope, destination->args[i]);
+    pm_vk_scatter(&scope, destination, indices, writer->kernel->combine, results[0]);
+  }
+  for (int i = 0; !writer->kernel->destination && i < store_count; i++) {
     pm_tuple own = pm_shape_coords(&stores[i].value->shape), coords = pm_tuple_substitute(&own, &site->coords);
     pm_vk_store(&scope, stores[i].value, &coords, results[i]);
   }

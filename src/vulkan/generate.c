@@ -70,6 +70,9 @@ static const char *unsupported_arithmetic(pm_arena *arena, const pm_kernel *kern
     for (int axis = 0; axis < expr->coords.rank; axis++) wide |= divides_wide_numbers(expr->coords.at[axis]);
     if (wide) return "its coordinates need more than 32 bits";
   }
+  if (kernel->destination && kernel->destination->dtype == PM_INT64 && kernel->combine != PM_OP_REPLACE &&
+      kernel->combine != PM_OP_ADD)
+    return "without 64-bit atomics, writes by index can only replace or add int64";
   if (kernel->anchor && !pm_dtype_is_float(kernel->anchor->dtype)) return "the Vulkan kernels multiply only floats";
   if (kernel->anchor && kernel->reductions.count && !pm_vk_has_few_rows(kernel))
     return "only a matrix-vector product has a prologue";
@@ -101,7 +104,8 @@ pm_vk_dispatch pm_vk_generate(pm_arena *arena, const pm_vk_limits *limits, const
                                                        [PM_KERNEL_ROW] = pm_vk_generate_row,
                                                        [PM_KERNEL_MATMUL] = pm_vk_generate_matmul,
                                                        [PM_KERNEL_CONV] = pm_vk_generate_conv,
-                                                       [PM_KERNEL_ATTENTION] = pm_vk_generate_attention};
+                                                       [PM_KERNEL_ATTENTION] = pm_vk_generate_attention,
+                                                       [PM_KERNEL_SCATTER] = pm_vk_generate_map};
   pm_vk_writer *writer = pm_vk_writer_create(arena, limits, kernel, half_precision);
   GENERATORS[kernel->kind](writer);
   return pm_vk_writer_finish(writer);

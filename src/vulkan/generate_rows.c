@@ -1,4 +1,4 @@
-/* Map and row kernels. */
+/* Map and row kernels. A scatter is a map whose stores go elsewhere. */
 #include "vulkan/generate.h"
 
 void pm_vk_generate_map(pm_vk_writer *writer) {

@@ -1,5 +1,7 @@
 #include "vulkan/glsl_memory.h"
 
+#include "vulkan/glsl_sources.h"
+
 /* An element's place. A buffer is one long row. */
 typedef struct address {
   pm_value *value;
@@ -115,20 +117,36 @@ static bool all_uniform(pm_guard_list guards, int lanes) {
   return true;
 }
 
-const char *pm_vk_load(pm_vk_scope *scope, const pm_expr *load, const char *const *indices) {
+/* The address of a LOAD, whose coordinates may be data. Reads and writes by index both start here. */
+typedef struct indexed {
+  address at;
+  pm_guard_list guards;
+  bool lanes_agree; /* on the guards and on the coordinates that are data */
+} indexed;
+
+static indexed locate(pm_vk_scope *scope, const pm_expr *load, bool written) {
   pm_arena *arena = scope->writer->arena;
-  pm_guard_list guards = pm_vk_join_guards(arena, load->guards, (pm_guard_list){0});
+  indexed found = {.guards = pm_vk_join_guards(arena, load->guards, (pm_guard_list){0}),
+                   .lanes_agree = all_uniform(load->guards, PM_VK_LANES)};
   pm_tuple coords = load->coords;
-  bool lanes_agree = all_uniform(guards, PM_VK_LANES);
   for (int axis = 0, arg = 0; axis < coords.rank; axis++) {
     if (coords.at[axis]) continue;
     const pm_index *extent = load->value->shape.at[axis];
     /* A failed check gives index 0, which an empty table lacks too. */
-    PM_PUSH(arena, &guards, pm_index_offset(extent, -1));
-    lanes_agree &= !(load->args[arg]->axes >> PM_VK_LANE & 1);
+    PM_PUSH(arena, &found.guards, pm_index_offset(extent, -1));
+    found.lanes_agree &= !(load->args[arg]->axes >> PM_VK_LANE & 1);
     coords.at[axis] = pm_index_coord(PM_VK_FIRST_DATA_AXIS + arg++, extent);
   }
-  address at = address_of(scope, load->value, &coords, false);
+  found.at = address_of(scope, load->value, &coords, written);
+  return found;
+}
+
+const char *pm_vk_load(pm_vk_scope *scope, const pm_expr *load, const char *const *indices) {
+  pm_arena *arena = scope->writer->arena;
+  indexed found = locate(scope, load, false);
+  address at = found.at;
+  pm_guard_list guards = found.guards;
+  bool lanes_agree = found.lanes_agree;
   if (lanes_agree && !uses_lane(&at)) return load_lanes(scope, &at, load, indices, guards, 1);
   /* Lane 0 is never padding, and memory is padded to whole vectors, so a vector needs no lane guard. */
   const pm_index *vector = lanes_agree ? whole_vector(&at, PM_VK_LANES) : NULL;
@@ -183,6 +201,13 @@ static void store_vector(pm_vk_scope *scope, const address *at, const pm_index *
   }
 }
 
+/* It is skipped where the lane is padding. */
+static void write_statement(pm_vk_scope *scope, int lane, const char *statement) {
+  const char *condition = pm_vk_condition(scope, scope->lane_guards, lane);
+  pm_text_printf(&scope->body, "  %s%s;\n", condition ? pm_format(scope->writer->arena, "if (%s) ", condition) : "",
+                 statement);
+}
+
 void pm_vk_store(pm_vk_scope *scope, pm_value *value, const pm_tuple *coords, const char *lanes) {
   pm_arena *arena = scope->writer->arena;
   pm_dtype dtype = value->representation.dtype;
@@ -199,10 +224,59 @@ void pm_vk_store(pm_vk_scope *scope, pm_value *value, const pm_tuple *coords, co
     return;
   }
   for (int lane = 0; lane < (uses_lane(&at) ? PM_VK_LANES : 1); lane++) {
-    const char *place = load_element(scope, &at, lane), *condition = pm_vk_condition(scope, scope->lane_guards, lane);
     const char *bits = dtype == PM_INT64 ? pm_format(arena, "words_of(%s, %d)", lanes, lane)
                                          : pm_format(arena, "%s[%d]", encode(arena, dtype, lanes), lane);
-    pm_text_printf(&scope->body, "  %s%s = %s;\n", condition ? pm_format(arena, "if (%s) ", condition) : "", place,
-                   bits);
+    write_statement(scope, lane, pm_format(arena, "%s = %s", load_element(scope, &at, lane), bits));
+  }
+}
+
+/* A uvec4 with each element in the low bits of its lane. */
+static const char *lane_bits(pm_arena *arena, pm_dtype dtype, const char *lanes) {
+  return pm_format(arena, "%s(%s)", pm_dtype_size(dtype) < 4 ? "spread" : "", encode(arena, dtype, lanes));
+}
+
+/* Adds update.glsl, for this target and op. */
+static void write_update(pm_vk_scope *scope, const address *at, pm_scalar_op op) {
+  pm_vk_writer *writer = scope->writer;
+  pm_dtype dtype = at->value->representation.dtype;
+  writer->dispatch.operands.items[at->operand].atomic = true;
+  pm_vk_define(writer, "TARGET(i)", "%s", words(scope, at, 1, "i"));
+  pm_vk_define_number(writer, "ELEMENT_BITS", 8 * (int64_t)pm_dtype_size(dtype));
+  if (dtype != PM_INT64) {
+    const char *name = pm_dtype_name(dtype);
+    const char *result = pm_format(writer->arena, "op_%s(decode_%s(uvec4(old)), decode_%s(uvec4(bits)))",
+                                   pm_scalar_op_describe(op)->name, name, name);
+    result = op == PM_OP_REPLACE ? "bits" : pm_format(writer->arena, "%s.x", lane_bits(writer->arena, dtype, result));
+    pm_text_printf(&writer->accessors, "\nuint combine(uint old, uint bits) { return %s; }\n", result);
+  }
+  pm_text_printf(&writer->accessors, "\n%s", pm_vk_glsl("update"));
+}
+
+void pm_vk_scatter(pm_vk_scope *scope, const pm_expr *load, const char *const *indices, pm_scalar_op op,
+                   const char *lanes) {
+  pm_arena *arena = scope->writer->arena;
+  pm_dtype dtype = load->value->representation.dtype;
+  indexed found = locate(scope, load, true);
+  const char *possible = pm_vk_condition(scope, found.guards, 0);
+  if (possible) pm_text_printf(&scope->body, "  if (!(%s)) return;\n", possible);
+  name_data_coords(scope, load, indices, 0);
+  const pm_index *vector = whole_vector(&found.at, PM_VK_LANES);
+  if (op == PM_OP_REPLACE && vector && found.lanes_agree && !scope->lane_guards.count) {
+    store_vector(scope, &found.at, vector, lanes);
+    return;
+  }
+  bool atomic = op != PM_OP_REPLACE || pm_dtype_size(dtype) < 4;
+  if (atomic) write_update(scope, &found.at, op);
+  /* Updates of rank 0 have no lanes, and must count once. */
+  int count = scope->writer->kernel->parts.items[0].domain.rank ? PM_VK_LANES : 1;
+  const char *all_bits = dtype == PM_INT64 ? NULL : pm_vk_local(scope, "uvec4", lane_bits(arena, dtype, lanes));
+  for (int lane = 0; lane < count; lane++) {
+    name_data_coords(scope, load, indices, lane);
+    const char *bits =
+        all_bits ? pm_format(arena, "%s[%d]", all_bits, lane) : pm_format(arena, "words_of(%s, %d)", lanes, lane);
+    const char *statement =
+        atomic ? pm_format(arena, "update(%s, %s)", pm_vk_index(scope, pm_vk_at_lane(found.at.column, lane)), bits)
+               : pm_format(arena, "%s = %s", load_element(scope, &found.at, lane), bits);
+    write_statement(scope, lane, statement);
   }
 }

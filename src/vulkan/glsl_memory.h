@@ -15,4 +15,8 @@ const char *pm_vk_load_halves(pm_vk_scope *scope, const pm_expr *load);
 /* Adds the statements that store the local `lanes`. */
 void pm_vk_store(pm_vk_scope *scope, pm_value *value, const pm_tuple *coords, const char *lanes);
 
+/* Adds the statements that combine `lanes` into the elements that `load` would read. */
+void pm_vk_scatter(pm_vk_scope *scope, const pm_expr *load, const char *const *indices, pm_scalar_op op,
+                   const char *lanes);
+
 #endif

@@ -151,12 +151,13 @@ static void declare_operand(pm_text *source, const pm_vk_dispatch *dispatch, int
     if (!operand->written) pm_text_printf(source, "layout(binding = %d) uniform sampler2D t%d;\n", binding, number);
     return;
   }
+  const char *access = operand->written ? "writeonly" : "readonly";
+  if (operand->atomic) access = "coherent";
   for (unsigned width = 1; width <= 4; width *= 2) {
     if (!(operand->widths & width)) continue;
     if (!(declared_widths[binding] & width)) {
-      pm_text_printf(source, "layout(binding = %d) %s buffer B%d_%u { %s b%d_%u[]; };\n", binding,
-                     operand->written ? "writeonly" : "readonly", binding, width,
-                     (const char *[]){"uint", "uvec2", "uvec4"}[width / 2], binding, width);
+      pm_text_printf(source, "layout(binding = %d) %s buffer B%d_%u { %s b%d_%u[]; };\n", binding, access, binding,
+                     width, (const char *[]){"uint", "uvec2", "uvec4"}[width / 2], binding, width);
     }
     declared_widths[binding] |= width;
     const char *base = dispatch->shares_bindings ? pm_format(source->arena, "offset%d * %u + ", number, 4 / width) : "";

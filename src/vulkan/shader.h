@@ -18,7 +18,7 @@ typedef PM_LIST(pm_vk_piece) pm_vk_piece_list;
 /* A value that the shader touches. */
 typedef struct pm_vk_operand {
   pm_value *value;
-  bool written;
+  bool written, atomic;
   unsigned widths;         /* the numbers of words, 1, 2 and 4, that it is accessed in */
   pm_vk_piece_list pieces; /* for weights that the generator packs; they are no value of the segment */
   int binding;

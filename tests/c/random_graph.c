@@ -223,6 +223,13 @@ static item normalise(maker *m, item x) {
   return combine(m, x, statistic);
 }
 
+/* Indices of this shape that may repeat and be negative. */
+static pm_node *any_indices(maker *m, pm_tuple shape, const pm_index *extent) {
+  pm_node *any = operand(m, ONE_OF(m, PM_INT32, PM_INT64), shape).node;
+  pm_node *limit = pm_build_cast(pm_build_index(m->method->body, shape, extent), any->dtype);
+  return pm_build_bound(pm_build_binary(PM_OP_REM, any, limit), extent, true);
+}
+
 static item gather(maker *m, item x) {
   pm_tuple shape = x.node->shape;
   int first = below(m, shape.rank), second = below(m, 3) ? first : below(m, shape.rank), count = 0;
@@ -232,13 +239,34 @@ static item gather(maker *m, item x) {
   pm_node *indices[2];
   for (int axis = 0; axis < shape.rank; axis++) {
     if (axis != first && axis != second) continue;
-    const pm_index *extent = x.node->shape.at[axis];
-    pm_node *any = operand(m, ONE_OF(m, PM_INT32, PM_INT64), shape).node;
-    pm_node *limit = pm_build_cast(pm_build_index(m->method->body, shape, extent), any->dtype);
-    indices[count++] = pm_build_bound(pm_build_binary(PM_OP_REM, any, limit), extent, true);
+    indices[count++] = any_indices(m, shape, x.node->shape.at[axis]);
     coords.at[axis] = NULL;
   }
   return (item){pm_build_gather(x.node, coords, indices, count), x.bound};
+}
+
+/* A rotation by an amount that is data, so that no two writes meet. */
+static pm_node *distinct_indices(maker *m, pm_tuple shape, int axis, const pm_index *extent) {
+  pm_region *body = m->method->body;
+  pm_node *shift = pm_build_broadcast(any_indices(m, (pm_tuple){1, {size(m, 1)}}, extent), shape);
+  pm_node *sum = pm_build_binary(PM_OP_ADD, shift, pm_build_index(body, shape, pm_index_coord(axis, shape.at[axis])));
+  return pm_build_bound(pm_build_binary(PM_OP_REM, sum, pm_build_index(body, shape, extent)), extent, false);
+}
+
+static item scatter(maker *m, item x) {
+  pm_tuple shape = x.node->shape;
+  int axis = below(m, shape.rank);
+  const pm_index *extent = shape.at[axis];
+  pm_scalar_op op = ONE_OF(m, PM_OP_REPLACE, PM_OP_REPLACE, PM_OP_ADD, PM_OP_ADD, PM_OP_MAX);
+  if (extent->min <= 0) return x;
+  if (op != PM_OP_REPLACE && x.node->dtype == PM_BOOL) op = PM_OP_OR;
+  shape.at[axis] = op == PM_OP_REPLACE ? pm_index_ceil_div_by(extent, 2) : any_extent(m);
+  pm_node *indices = op == PM_OP_REPLACE ? distinct_indices(m, shape, axis, extent) : any_indices(m, shape, extent);
+  pm_tuple coords = pm_shape_coords(&shape);
+  coords.at[axis] = NULL;
+  x = at_most(x, LARGEST_WHOLE_HALF / 2);
+  pm_node *updates = at_most(operand(m, x.node->dtype, shape), SMALL).node;
+  return (item){pm_build_scatter(op, x.node, coords, updates, &indices, 1), pm_min(x.bound + 64, LARGEST_WHOLE_HALF)};
 }
 
 static item matmul(maker *m, item x) {
@@ -322,8 +350,8 @@ static int least_symbol(const random_graph *graph) { return graph->seed % 3 != 0
 
 static void build(pm_method *method, const void *user) {
   static item (*const STEPS[])(maker *, item) = {
-      binary, binary, binary,    unary,  cast,      choose, transpose, reshape, reshape,  slice, stretch,
-      pad,    concat, transpose, reduce, normalise, gather, matmul,    matmul,  siblings, conv,  conv};
+      binary, binary,    binary, unary,     cast,   choose, transpose, reshape,  reshape, slice, stretch, pad,
+      concat, transpose, reduce, normalise, gather, matmul, matmul,    siblings, conv,    conv,  scatter, scatter};
   random_graph *graph = (random_graph *)user;
   maker m = {method, method->body->graph->pool, graph->seed, .count = 1};
   m.items[0] = first_input(&m, least_symbol(graph));
