@@ -11,11 +11,13 @@ static int64_t largest_product(const pm_tuple *stored, int first, int end) {
   return product->max;
 }
 
+static bool suits_texels(const pm_representation *representation) {
+  return (representation->dtype == PM_FLOAT32 || representation->dtype == PM_FLOAT16) && representation->pack == TEXEL;
+}
+
 /* Takes the squarest texture that fits at the largest sizes, if any does. */
 static void make_texture(const pm_backend *backend, pm_value *value) {
   pm_representation *representation = &value->representation;
-  if ((representation->dtype != PM_FLOAT32 && representation->dtype != PM_FLOAT16) || representation->pack != TEXEL)
-    return;
   pm_tuple stored = pm_value_stored_shape(value);
   int64_t best_extent = backend->max_texture_extent + 1;
   for (int row_axes = 0; row_axes < stored.rank; row_axes++) {
@@ -51,9 +53,17 @@ void pm_choose_textures(pm_scheduler *scheduler) {
     PM_PUSH(arena, &segment->notes, pm_format(arena, "%s has no textures, so it uses buffers", segment->backend->name));
     return;
   }
+  int misfits = 0;
   for (int v = 0; v < segment->values.count; v++) {
     pm_value *value = segment->values.items[v];
-    if (is_wanted(segment->options, value)) make_texture(segment->backend, value);
+    if (!is_wanted(segment->options, value) || !suits_texels(&value->representation)) continue;
+    make_texture(segment->backend, value);
+    misfits += !value->representation.texture;
+  }
+  if (misfits && segment->options->storage == PM_STORAGE_TEXTURE) {
+    PM_PUSH(arena, &segment->notes,
+            "values that fit no texture at their largest sizes use buffers; a dynamic size needs a bound, such as "
+            "Dim(max=...) gives");
   }
   for (int k = 0; k < segment->kernels.count; k++) {
     keep_at_most(pm_kernel_stored_values(arena, segment->kernels.items[k]), MAX_STORED_TEXTURES);

@@ -349,3 +349,12 @@ print(started.wait(60))
 """
     printed = run_python(script, export_to_file(SUBTRACT, (X, Y), tmp_path / "model.pt2"), device)
     assert printed.splitlines()[-1] == "True"  # the validation layer prints a line of its own first
+
+
+@pytest.mark.parametrize("bound", [8, None])
+def test_textures_are_used_or_explain_says_why_not(bound):
+    module = Function(lambda x: x.softmax(1).softmax(0))
+    archive = export_to_bytes(module, torch.randn(2, 8), dynamic=({0: Dim("n", max=bound)},))
+    report = pumice.load(archive, device="vulkan", storage="texture").explain()
+    assert any(value["storage"] == "texture" for value in report["values"]) == (bound is not None)
+    assert any("fit no texture" in note for note in report["notes"]) == (bound is None)
