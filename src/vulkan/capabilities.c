@@ -305,6 +305,7 @@ pm_vk_capabilities pm_vk_capabilities_choose(pm_arena *arena, const pm_vk_functi
   s.chosen.driver = name_driver(&s);
   s.chosen.limits = minimum_limits ? MINIMUM_LIMITS : native_limits(&s);
   s.chosen.limits.compute_units = count_compute_units(&s);
+  s.chosen.limits.emulated = adapter->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
   /* A device that offers this must have it enabled. */
   if (offers(&s, PORTABILITY_SUBSET)) PM_PUSH(arena, &s.chosen.extensions, PORTABILITY_SUBSET);
 

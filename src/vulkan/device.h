@@ -19,6 +19,7 @@ typedef struct pm_vk_limits {
   int64_t texture_extent;
   int push_constant_bytes, shared_bytes, workgroup_invocations; /* the last holds along x alone too */
   int64_t workgroups[3];
+  bool emulated;     /* it runs on the CPU, where compiling unrolled code takes longer than it saves */
   int compute_units; /* a guess, where the driver does not say */
   /* A shader with `uses_subgroups` runs full subgroups of this size, with the basic, arithmetic and shuffle operations,
    * when its workgroup is a multiple of it. 0 if that can't be promised. */

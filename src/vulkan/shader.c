@@ -36,7 +36,7 @@ void pm_vk_define_size(pm_vk_writer *writer, const char *name, const pm_index *s
 void pm_vk_define_turns(pm_vk_writer *writer, const pm_index *turns) {
   bool few = pm_index_is_constant(turns) && turns->constant <= MAX_UNROLLED_TURNS;
   pm_vk_define_size(writer, "TURNS", turns);
-  pm_vk_define(writer, "UNROLL_STEPS", "%s", few ? "[[unroll]]" : "");
+  pm_vk_define(writer, "UNROLL_STEPS", "%s", few ? "UNROLL_FOR_SPEED" : "");
 }
 
 void pm_vk_use_teams(pm_vk_writer *writer, int team, int stride) {
@@ -136,6 +136,9 @@ static void write_header(pm_text *source, const pm_vk_writer *writer) {
   pm_text_printf(source, "#define THREAD int(%s)\n",
                  subgroups ? "gl_SubgroupID * SUBGROUP + gl_SubgroupInvocationID" : "gl_LocalInvocationID.x");
   pm_text_printf(source, "#define GROUP int(gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x)\n");
+  pm_text_printf(source, "#define UNROLL_FOR_SPEED [[%sunroll]]\n", writer->limits->emulated ? "dont_" : "");
+  /* An emulator spends most of a second on each matrix product that it compiles. */
+  if (writer->limits->emulated && writer->uses_matrices) pm_text_printf(source, "#define unroll dont_unroll\n");
   if (writer->uses_int64) pm_text_printf(source, "#define USES_INT64\n");
   pm_text_printf(source, "layout(local_size_x = WORKGROUP) in;\n\n");
 }

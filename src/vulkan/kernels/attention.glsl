@@ -15,7 +15,7 @@ void add_values(int batch, int first_key, int first_vector);
 // Masks the scores and turns them into weights. Returns the factor for what was gathered before.
 float weigh(int batch, int query, int first_key, inout float peak, inout vec4 total) {
   vec4 largest = vec4(peak);
-  [[unroll]] for (int i = 0; i < OWN_SCORES; i++) {
+  UNROLL_FOR_SPEED for (int i = 0; i < OWN_SCORES; i++) {
     int vector = first_key / 4 + i * TEAM + MEMBER;
     bvec4 seen = lessThan(4 * vector + LANES, ivec4(CAUSAL ? min(KEYS, query + 1) : KEYS));
     scores[i] = mix(vec4(-INFINITY), scores[i] * SCALE + load_bias(batch, query, vector), seen);
@@ -52,7 +52,7 @@ void main() {
 
   COMBINE_LANES(total, op_add)
   COMBINE_TEAM(total, op_add)
-  [[unroll]] for (int i = 0; i < OWN_RESULTS; i++) {
+  UNROLL_FOR_SPEED for (int i = 0; i < OWN_RESULTS; i++) {
     vec4 result = total.x == 0 ? vec4(KEYS > 0 ? HIDDEN_ROW : 0) : results[i] / total.x;
     if (i * TEAM + MEMBER < RESULT_VECTORS) store(batch, query, first_vector + i * TEAM + MEMBER, result);
   }

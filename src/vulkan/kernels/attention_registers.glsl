@@ -21,7 +21,7 @@ void add_values(int batch, int first_key, int first_vector) {
   barrier();
   for (int four_keys = 0; four_keys < BLOCK_KEYS / 4; four_keys++) {
     vec4 weight = weights[TEAM_NUMBER][four_keys];
-    [[unroll]] for (int lane = 0; lane < 4; lane++) {
+    UNROLL_FOR_SPEED for (int lane = 0; lane < 4; lane++) {
       [[unroll]] for (int i = 0; i < OWN_RESULTS; i++) {
         results[i] += weight[lane] * load_v(batch, first_key + 4 * four_keys + lane, first_vector + i * TEAM + MEMBER);
       }

@@ -41,7 +41,7 @@ void main() {
     share_fetched();
     barrier();
     if (block + 1 < BLOCKS) fetch(batch, first_m, first_n, block + 1);
-    [[unroll]] for (int k = 0; k < DEPTH; k++) {
+    UNROLL_FOR_SPEED for (int k = 0; k < DEPTH; k++) {
       mat4 b = transpose(mat4(tile_b[k][column], tile_b[k][COLUMN_THREADS + column],
                               tile_b[k][2 * COLUMN_THREADS + column], tile_b[k][3 * COLUMN_THREADS + column]));
       [[unroll]] for (int i = 0; i < THREAD_ROWS; i++) {
@@ -50,7 +50,7 @@ void main() {
       }
     }
   }
-  [[unroll]] for (int i = 0; i < THREAD_ROWS; i++) {
+  UNROLL_FOR_SPEED for (int i = 0; i < THREAD_ROWS; i++) {
     store(batch, first_m + i * ROW_THREADS + row, first_n / 4 + column, sums[i]);
   }
 }
