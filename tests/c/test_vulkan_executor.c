@@ -65,7 +65,7 @@ static void tensors_too_large_to_share_a_binding(void **state) {
   assert_vulkan_computes(((const opened *)*state)->device, &(test_case){build_sum_of_six, &(int64_t){1500}});
 }
 
-/* Each kernel reads one large input and five small ones, and the other large inputs lie in between. */
+/* Each kernel reads and writes both large and small tensors, and other kernels' large ones lie in between. */
 static void build_small_among_large(pm_method *method, const void *user) {
   (void)user;
   for (int i = 0; i < 3; i++) {
@@ -74,11 +74,9 @@ static void build_small_among_large(pm_method *method, const void *user) {
       pm_node *row = test_input(method, PM_FLOAT32, TEST_SHAPE(method, 120));
       x = pm_build_binary(PM_OP_ADD, x, pm_build_broadcast(row, x->shape));
     }
-    pm_node *peak = pm_build_reduce(PM_OP_MAX, pm_build_transpose(x, 0, 1), 1U << i % 2);
+    pm_node *peak = pm_build_reduce(PM_OP_MAX, x, 2);
     test_output(method, peak);
-    pm_node *centred =
-        pm_build_binary(PM_OP_SUB, pm_build_transpose(x, 0, 1), pm_build_broadcast(peak, TEST_SHAPE(method, 120, 100)));
-    test_output(method, centred);
+    test_output(method, pm_build_binary(PM_OP_SUB, x, pm_build_broadcast(peak, x->shape)));
   }
 }
 
