@@ -113,9 +113,10 @@ static void copy_spilled(const recorder *self, const pm_vk_step *step, const pm_
   VkPipelineStageFlags both = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT;
   pm_vk_barrier(self->device, self->buffer, both, both);
   for (int i = 0; i < step->dispatch.operands.count; i++) {
-    if (places[i].buffer != self->spill || step->dispatch.operands.items[i].written != written) continue;
-    pm_vk_range ends[] = {operand_range(self->workspace, step, i), places[i]}, from = ends[written],
-                to = ends[!written];
+    const pm_vk_buffer *buffer = places[i].buffer;
+    if (!buffer || buffer != self->spill || step->dispatch.operands.items[i].written != written) continue;
+    pm_vk_range home = operand_range(self->workspace, step, i);
+    pm_vk_range from = written ? places[i] : home, to = written ? home : places[i];
     VkBufferCopy region = {(VkDeviceSize)from.offset, (VkDeviceSize)to.offset, (VkDeviceSize)from.bytes};
     self->device->vk.CmdCopyBuffer(self->buffer, from.buffer->handle, to.buffer->handle, 1, &region);
   }

@@ -110,7 +110,9 @@ static item combine(maker *m, item x, item y) {
   do {
     op = ONE_OF(m, PM_OP_ADD, PM_OP_ADD, PM_OP_ADD, PM_OP_SUB, PM_OP_SUB, PM_OP_MUL, PM_OP_MUL, PM_OP_MIN, PM_OP_MAX,
                 PM_OP_XOR, PM_OP_OR, PM_OP_NE, PM_OP_LT);
-  } while (!pm_scalar_op_takes(op, x.node->dtype));
+    /* Most ops on one node twice would give a constant, which hides every fault before it. */
+  } while (!pm_scalar_op_takes(op, x.node->dtype) ||
+           (x.node == y.node && op != PM_OP_ADD && op != PM_OP_MUL && op != PM_OP_OR));
   x = at_most(x, op == PM_OP_MUL ? 64 : LARGEST_WHOLE_HALF / 2);
   y = at_most(y, op == PM_OP_MUL ? 32 : LARGEST_WHOLE_HALF / 2);
   int64_t bound = op == PM_OP_MUL ? x.bound * y.bound : x.bound + y.bound;
@@ -156,7 +158,7 @@ static item slice(maker *m, item x) {
   const pm_index *extent = x.node->shape.at[axis];
   int skipped = below(m, (int)pm_max(1, pm_min(extent->min, 5)));
   const pm_index *count = pm_index_ceil_div_by(pm_index_offset(extent, -skipped), step < 0 ? -step : step);
-  const pm_index *start = step < 0 ? pm_index_offset(extent, -1 - skipped) : size(m, skipped * below(m, 2));
+  const pm_index *start = step < 0 ? pm_index_offset(extent, -1 - skipped) : size(m, below(m, 2) ? skipped : 0);
   return (item){pm_build_slice(x.node, axis, start, count, step), x.bound};
 }
 

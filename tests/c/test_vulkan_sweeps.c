@@ -36,8 +36,8 @@ static void each_kind_of_access(void **state) {
 
 typedef struct block {
   int rank;
-  int64_t extents[PM_MAX_RANK];
   uint32_t axes;
+  int64_t extents[PM_MAX_RANK];
 } block;
 
 /* A row kernel with a stored temporary and narrow outputs, then a map that reads the temporary in reverse order. */
@@ -55,15 +55,15 @@ static void build_block(pm_method *method, const void *user) {
 
 static void odd_unit_and_empty_extents(void **state) {
   static const block CASES[] = {{0},
-                                {1, {1}, 1},
-                                {1, {2051}, 1},
-                                {2, {5, 1}, 1},
-                                {2, {1, 5}, 1},
-                                {3, {3, 0, 2}, 4},
-                                {3, {3, 0, 2}, 2},
-                                {4, {2, 8, 3, 4}, 0xc},
-                                {8, {2, 3, 1, 2, 5, 1, 3, 7}, 0x92},
-                                {8, {2, DYNAMIC(0), 2, 1, 3, DYNAMIC(1), 2, 1}, 0x21}};
+                                {1, 1, {1}},
+                                {1, 1, {2051}},
+                                {2, 1, {5, 1}},
+                                {2, 1, {1, 5}},
+                                {3, 4, {3, 0, 2}},
+                                {3, 2, {3, 0, 2}},
+                                {4, 0xc, {2, 8, 3, 4}},
+                                {8, 0x92, {2, 3, 1, 2, 5, 1, 3, 7}},
+                                {8, 0x21, {2, DYNAMIC(0), 2, 1, 3, DYNAMIC(1), 2, 1}}};
   for (int i = 0; i < PM_COUNT_OF(CASES); i++) {
     assert_computes_in_fp32(*state, i,
                             (test_case){build_block, &CASES[i], .call_count = 3, .calls = {{3, 5}, {0, 1}, {9, 4}}});
