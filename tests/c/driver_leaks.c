@@ -15,4 +15,9 @@ const char *__lsan_default_suppressions(void) { return "leak:libLLVM\nleak:libVk
 
 EXPORTED const char *__lsan_default_options(void);
 const char *__lsan_default_options(void) { return "print_suppressions=0"; }
+
+/* Up to GCC 13, the sanitizer may misread where a loaded library's thread-local storage is, and then crashes at exit:
+ * https://github.com/google/sanitizers/issues/1322 */
+EXPORTED const char *__asan_default_options(void);
+const char *__asan_default_options(void) { return "intercept_tls_get_addr=0"; }
 /* NOLINTEND(bugprone-reserved-identifier) */
