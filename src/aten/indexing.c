@@ -35,10 +35,10 @@ static pm_node *checked(pm_node *index, const pm_index *extent, pm_index_rule ru
 }
 
 /* Indexes `axes`, in order. The indices' common shape stands for them at `place`. */
-static pm_selection select_axes(const pm_node *x, uint32_t axes, pm_node *const *indices, int place,
+static pm_selection select_axes(const pm_node *x, uint32_t axes, pm_node *const *indices, int count, int place,
                                 pm_index_rule rule) {
   pm_tuple common = {0}, kept = pm_tuple_without(&x->shape, axes);
-  for (int i = 0; i < x->shape.rank - kept.rank; i++) common = pm_aten_broadcast_shapes(common, indices[i]->shape);
+  for (int i = 0; i < count; i++) common = pm_aten_broadcast_shapes(common, indices[i]->shape);
   /* An index that is broadcast to nothing is never looked at. */
   if (pm_index_is(pm_shape_elements(pm_pool_of(x), &common), 0)) rule = PM_KNOWN_INSIDE;
 
@@ -47,7 +47,7 @@ static pm_selection select_axes(const pm_node *x, uint32_t axes, pm_node *const 
   pm_tuple own = pm_shape_coords(&selection.shape);
   own = pm_tuple_without(&own, pm_axes_between(place, place + common.rank));
   for (int axis = 0; axis < x->shape.rank; axis++) {
-    bool indexed = axes >> axis & 1;
+    bool indexed = selection.count < count && (axes >> axis & 1);
     pm_tuple_push(&selection.coords, indexed ? NULL : own.at[axis - selection.count]);
     if (!indexed) continue;
     /* Checking before broadcasting checks each index once. */
@@ -60,7 +60,7 @@ static pm_selection select_axes(const pm_node *x, uint32_t axes, pm_node *const 
 
 pm_selection pm_select_slices(const pm_node *x, int axis, pm_node *index, pm_index_rule rule) {
   pm_aten_require_rank(x, axis + 1, PM_MAX_AXES);
-  return select_axes(x, 1U << axis, &index, axis, rule);
+  return select_axes(x, 1U << axis, &index, 1, axis, rule);
 }
 
 pm_selection pm_select_along(const pm_node *x, int axis, pm_node *index, pm_index_rule rule) {
@@ -99,8 +99,8 @@ pm_node *pm_mask_ranks(pm_node *mask, const pm_index *limit) {
   return pm_build_bound(pm_build_select(mask, ranks, pm_build_fill_like(ranks, 0)), room, false);
 }
 
-/* Where the `count` true elements of a flat mask are. */
-static pm_node *true_positions(pm_node *mask, const pm_index *count) {
+/* Where the `count` true elements of a flat mask are. If it `broadcasts`, a lone one stands for them all. */
+static pm_node *true_positions(pm_node *mask, const pm_index *count, bool broadcasts) {
   pm_region *region = mask->region;
   const pm_index *length = mask->shape.at[0];
   /* False elements go to a spare slot. A slot that no true element fills keeps a position that fails the check. */
@@ -109,15 +109,20 @@ static pm_node *true_positions(pm_node *mask, const pm_index *count) {
   pm_selection selection =
       pm_select_along(slots, 0, pm_build_select(mask, pm_mask_ranks(mask, count), spare), PM_KNOWN_INSIDE);
   slots = pm_selection_write(PM_OP_REPLACE, slots, &selection, pm_aten_positions(mask, 0));
-  return pm_build_bound(pm_aten_head(slots, 0, count), length, false);
+  pm_node *positions = pm_aten_head(slots, 0, count);
+  if (broadcasts) {
+    pm_node *lone = pm_aten_with(PM_OP_EQ, pm_aten_reduce(PM_OP_ADD, pm_build_cast(mask, PM_INT64), 1), 1);
+    positions = pm_aten_select(lone, pm_aten_head(slots, 0, pm_index_constant(count->pool, 1)), positions);
+  }
+  return pm_build_bound(positions, length, false);
 }
 
 /* Gives one index tensor for each axis of the mask. */
-static void unravel_mask(pm_node *mask, const pm_index *count, pm_node **out_indices) {
+static void unravel_mask(pm_node *mask, const pm_index *count, bool broadcasts, pm_node **out_indices) {
   if (!count || mask->shape.rank == 0) {
-    pm_raise(PM_ERROR_UNSUPPORTED, "indexing with this mask is not supported: a size depends on its values");
+    pm_raise(PM_ERROR_UNSUPPORTED, "indexing with a mask is not supported here: a size depends on its values");
   }
-  pm_node *rest = true_positions(pm_aten_flatten(mask), count);
+  pm_node *rest = true_positions(pm_aten_flatten(mask), count, broadcasts);
   for (int axis = mask->shape.rank - 1; axis > 0; axis--) {
     pm_node *extent = pm_aten_index_as(mask->region, rest->shape, mask->shape.at[axis], PM_INT64);
     out_indices[axis] = pm_aten_binary(PM_OP_REM, rest, extent);
@@ -142,7 +147,9 @@ pm_subscript pm_subscript_parse(const pm_node *x, pm_aten_value list) {
     }
     if (subscript.count == 0) subscript.place = first;
     subscript.items[subscript.count++] = is_mask ? pm_build_cast(item, PM_BOOL) : item;
-    subscript.mask_count += is_mask;
+    if (!is_mask && item->shape.rank && !pm_index_is(pm_extent_from_end(item, 1), 1)) {
+      subscript.width = pm_extent_from_end(item, 1);
+    }
     subscript.axes |= pm_axes_between(first, axis);
     covered += axis - first;
   }
@@ -153,15 +160,16 @@ pm_subscript pm_subscript_parse(const pm_node *x, pm_aten_value list) {
 }
 
 pm_selection pm_select_subscript(const pm_node *x, const pm_subscript *subscript, const pm_index *true_count) {
-  pm_node *indices[PM_MAX_AXES] = {0};
-  for (int i = 0, count = 0; i < subscript->count; i++) {
+  pm_node *indices[PM_MAX_AXES];
+  int count = 0;
+  for (int i = 0; i < subscript->count; i++) {
     pm_node *item = subscript->items[i];
     if (item->dtype == PM_BOOL) {
-      unravel_mask(item, true_count, indices + count);
+      unravel_mask(item, true_count, subscript->width != NULL, indices + count);
       count += item->shape.rank;
     } else {
       indices[count++] = item;
     }
   }
-  return select_axes(x, subscript->axes, indices, subscript->place, PM_WRAPPING);
+  return select_axes(x, subscript->axes, indices, count, subscript->place, PM_WRAPPING);
 }

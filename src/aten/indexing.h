@@ -27,15 +27,17 @@ pm_selection pm_select_along(const pm_node *x, int axis, pm_node *index, pm_inde
 /* What stands between the brackets of x[...]. */
 typedef struct pm_subscript {
   pm_node *items[PM_MAX_AXES]; /* index tensors, and masks as bool */
-  int count, mask_count;
-  uint32_t axes;  /* those that the items cover */
-  int place;      /* where the items' common shape stands in the selection */
-  int axes_after; /* how many axes follow it there */
+  int count;
+  const pm_index *width; /* the last extent of the index tensors, or NULL if that is 1 for all */
+  uint32_t axes;         /* those that the items cover */
+  int place;             /* where the items' common shape stands in the selection */
+  int axes_after;        /* how many axes follow it there */
 } pm_subscript;
 
 /* `list` holds tensors and Nones. */
 pm_subscript pm_subscript_parse(const pm_node *x, pm_aten_value list);
-/* Each mask must have `true_count` true elements, or the call fails. With NULL, masks are refused. */
+/* Each mask must have `true_count` true elements, or one if the subscript has a width, or the call fails. With NULL,
+ * masks are refused. */
 pm_selection pm_select_subscript(const pm_node *x, const pm_subscript *subscript, const pm_index *true_count);
 
 pm_node *pm_selection_read(pm_node *x, const pm_selection *selection);

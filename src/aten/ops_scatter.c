@@ -5,11 +5,7 @@ static pm_scalar_op put_op(const pm_call *call) { return pm_arg_flag(call, "accu
 
 /* How many elements the masks must choose, if the values or the other indices settle it. Otherwise NULL. */
 static const pm_index *implied_true_count(const pm_subscript *subscript, const pm_node *values) {
-  for (int i = 0; i < subscript->count; i++) {
-    const pm_node *item = subscript->items[i];
-    if (item->dtype == PM_BOOL || item->shape.rank == 0) continue;
-    if (!pm_index_is(pm_extent_from_end(item, 1), 1)) return pm_extent_from_end(item, 1);
-  }
+  if (subscript->width) return subscript->width;
   if (values->shape.rank <= subscript->axes_after) return NULL;
   const pm_index *count = pm_extent_from_end(values, subscript->axes_after + 1);
   return pm_index_is(count, 1) ? NULL : count;
@@ -33,7 +29,7 @@ static pm_node *lower_index_put(const pm_call *call) {
   pm_subscript subscript = pm_subscript_parse(x, pm_arg_list(call, "indices"));
   if (subscript.count == 0) pm_raise(PM_ERROR_FORMAT, "'indices' holds no tensor");
   const pm_index *true_count = implied_true_count(&subscript, values);
-  if (subscript.count == 1 && subscript.mask_count == 1 && !true_count) {
+  if (subscript.count == 1 && subscript.items[0]->dtype == PM_BOOL && !true_count) {
     return put_where(put_op(call), x, &subscript, values);
   }
   pm_selection selection = pm_select_subscript(x, &subscript, true_count);

@@ -158,6 +158,10 @@ static void check_tensor(const pm_pt2_scope *scope, const char *name, pm_aten_te
 pm_aten_value pm_pt2_lookup(pm_pt2_scope *scope, const char *name) {
   binding *found = pm_table_find(&scope->values, name, strlen(name));
   if (!found) pm_raise(PM_ERROR_FORMAT, "the archive is damaged: '%s' is used before it is made", name);
+  if (found->value.kind == PM_ATEN_NONE && pm_pt2_find(pm_pt2_find(scope->graph, "tensor_values"), name)) {
+    pm_raise(PM_ERROR_UNSUPPORTED, "the model uses '%s', a result that serves only gradients and is not computed",
+             name);
+  }
   if (!found->checked && found->value.tensor) check_tensor(scope, name, found->value.tensor);
   found->checked = true;
   return found->value;

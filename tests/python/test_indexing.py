@@ -54,7 +54,7 @@ def index_put(x, i, j, values):
             put(x, [i, i, j], values[:, :1, 0]),
             torch.ops.aten._unsafe_index_put(x, [i], x[1]),
         ),
-        *(x.put(i * 40, values[:, 0, 0]), x.permute(2, 0, 1).put(j * 0 - 7, values[0, :, 0], accumulate=True)),
+        *(x.put(i * 40, values[:, 0, 0]), x.permute(2, 0, 1).put(j.long() * 0 - 7, values[0, :, 0], accumulate=True)),
     ]
 
 
@@ -66,6 +66,7 @@ def masks(x, grid, three, rows, source):
         *(put(x, [x > 0], rows[:1, 0]), put(x, [None, three], rows), put(x, [None, three], rows, True)),
         put(x, [three[:3, None] & (torch.arange(4) == 2)], rows[:2]),
         put(x, [None, three, torch.tensor([1, 0, -1])], rows[0, 0]),
+        put(x, [~three[:3], torch.tensor([3, 0])], rows[:2]),
         *(x.masked_scatter(x > 0, source), x.masked_scatter(three[:, None], source.view(5, 6).t())),
         *(rows[0].masked_scatter(grid[:, :2], source), x.masked_scatter(x > 100, source[:0])),
     ]
@@ -271,3 +272,21 @@ def test_masks_whose_count_nothing_settles_are_refused():
     archive = export_to_bytes(module, (floats(3, 3), floats(3) > 0, floats(3) > 0))
     with pytest.raises(pumice.Error, match="a size depends on its values"):
         pumice.load(archive, device="reference")
+
+
+def test_results_that_serve_only_gradients_are_refused():
+    module = Function(lambda table, index: torch.embedding_bag(table, index, index[:1], mode=1))
+    archive = export_to_bytes(module, (floats(3, 2), torch.arange(3)))
+    with pytest.raises(pumice.Error, match="serves only gradients"):
+        pumice.load(archive, device="reference")
+
+
+ADD_ONES = Function(lambda x, index: x.index_add(0, index, torch.ones(1)))
+
+
+@devices
+def test_no_index_fits_a_target_that_is_empty_in_this_call(device):
+    index = torch.tensor([0])
+    model = assert_matches_eager(ADD_ONES, [(floats(3), index)], dynamic=({0: Dim("size")}, None), device=device)
+    with pytest.raises(pumice.InputError, match="index 0 is out of range for size 0"):
+        model(floats(0), index)
