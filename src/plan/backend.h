@@ -66,7 +66,8 @@ struct pm_backend {
   const void *(*compile)(const pm_backend *backend, pm_arena *arena, pm_segment *segment);
   /* Makes what one context needs to run the segment. The executor keeps `arena`, and may grow in it. */
   void *(*create_executor)(pm_arena *arena, const pm_segment *segment);
-  /* Runs and waits. It allocates only when sizes outgrow all that the executor has seen. */
+  /* Runs and waits. It allocates only when sizes outgrow all that the executor has seen. A GPU
+   * raises PM_ERROR_UNSUPPORTED, before it starts, for sizes past its limits, and its executor stays usable. */
   void (*run)(void *executor, const pm_segment_call *call);
 
   /* Device memory, for a back end that has its own. It lives as long as `arena`, and starts as zeros. */

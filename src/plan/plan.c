@@ -195,11 +195,14 @@ pm_plan *pm_plan_create(pm_arena *arena, const pm_method *method, const pm_backe
   return p.plan;
 }
 
+void pm_segment_compile(pm_arena *arena, pm_segment *segment) {
+  pm_raise_if_cancelled(segment->options->cancel);
+  if (segment->backend->refusal) pm_segment_schedule(arena, segment);
+  segment->program = segment->backend->compile(segment->backend, arena, segment);
+}
+
 void pm_plan_compile(pm_arena *arena, pm_plan *plan) {
   for (int i = 0; i < plan->segments.count; i++) {
-    pm_segment *segment = plan->segments.items[i]->segment;
-    pm_raise_if_cancelled(segment->options->cancel);
-    if (segment->backend->refusal) pm_segment_schedule(arena, segment);
-    segment->program = segment->backend->compile(segment->backend, arena, segment);
+    pm_segment_compile(arena, plan->segments.items[i]->segment);
   }
 }

@@ -63,7 +63,8 @@ void pm_plan_prepare_graph(pm_graph *graph, const pm_backend_chain *chain);
 /* Partitions the method. The segments have their regions, and nothing else yet. `options` must outlive the plan. */
 pm_plan *pm_plan_create(pm_arena *arena, const pm_method *method, const pm_backend_chain *chain,
                         const pm_plan_options *options);
-/* Schedules and compiles each segment. */
+/* These schedule and compile. */
+void pm_segment_compile(pm_arena *arena, pm_segment *segment);
 void pm_plan_compile(pm_arena *arena, pm_plan *plan);
 
 #endif

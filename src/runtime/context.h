@@ -36,6 +36,7 @@ typedef struct pm_segment_runner {
   pm_arena *arena;
   void *executor;
   pm_memory *inputs, *outputs;
+  struct pm_overflow *overflow; /* NULL until a call outgrows the GPU */
 } pm_segment_runner;
 
 typedef struct pm_method_runner {

@@ -4,12 +4,13 @@
 #include "base/table.h"
 #include "plan/placement.h"
 #include "runtime/api.h"
-#include "runtime/context.h"
+#include "runtime/overflow.h"
 
 typedef struct explainer {
   const pm_model *model;
   const pm_loaded_method *method;
   const int64_t *symbols;
+  const pm_segment_runner *runners;
 } explainer;
 
 static int segment_count(const explainer *e) { return e->method->plan->segments.count; }
@@ -212,6 +213,9 @@ static void write_notes(pm_text *json, const explainer *e) {
   for (int s = 0; s < segment_count(e); s++) {
     const pm_segment *segment = segment_at(e, s);
     for (int i = 0; i < segment->notes.count; i++) add_distinct(json->arena, &notes, segment->notes.items[i]);
+    const char *overflow = pm_overflow_reason(&e->runners[s]);
+    if (overflow)
+      add_distinct(json->arena, &notes, pm_format(json->arena, "segment %d last ran on the CPU: %s", s, overflow));
   }
   write_strings(json, "notes", &notes);
 }
@@ -238,6 +242,7 @@ pm_status pm_context_explain(const pm_context *context, const char *method, pm_r
   const pm_model *model = context->model;
   int number = pm_model_find_method(model, method);
   if (number < 0) return PM_ERROR_ARGUMENT;
-  explainer e = {model, &model->methods.items[number], context->methods[number].symbols};
+  explainer e = {model, &model->methods.items[number], context->methods[number].symbols,
+                 context->methods[number].segments};
   return pm_report_create(pm_device_allocator(model->device), write_explanation, &e, out_report);
 }

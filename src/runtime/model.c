@@ -8,6 +8,7 @@
 #include "passes/passes.h"
 #include "plan/schedule.h"
 #include "runtime/api.h"
+#include "runtime/overflow.h"
 
 /* ---- Options ---- */
 
@@ -127,6 +128,7 @@ static void *make_model(pm_arena *arena, void *user) {
 #endif
   for (int i = 0; i < graph->methods.count; i++) add_method(model, graph->methods.items[i]);
   model->options.cancel = NULL;
+  model->stand_ins = pm_stand_ins_create(arena);
   return model;
 }
 

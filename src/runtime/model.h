@@ -1,4 +1,4 @@
-/* A model is a graph with a plan for each method. It never changes once it is loaded. */
+/* A model is a graph with a plan for each method. Once it is loaded, only its stand-ins change. */
 #ifndef PM_RUNTIME_MODEL_H
 #define PM_RUNTIME_MODEL_H
 
@@ -17,7 +17,8 @@ struct pm_model {
   pm_graph *graph;
   pm_plan_options options;
   PM_LIST(pm_loaded_method) methods;
-  pm_string_list notes; /* requests that were not met, for explain */
+  struct pm_stand_ins *stand_ins; /* see runtime/overflow.h */
+  pm_string_list notes;           /* requests that were not met, for explain */
 };
 
 /* Adds methods to an empty graph. It may raise. What its constants point to must last as long as the graph's arena. */

@@ -3,7 +3,7 @@
 
 #include "base/checked.h"
 #include "runtime/api.h"
-#include "runtime/context.h"
+#include "runtime/overflow.h"
 
 typedef struct call {
   pm_context *context;
@@ -174,8 +174,8 @@ static void run_segment(call *c, const pm_step *step) {
   }
   gather_memory(c, backend, &step->inputs, runner->inputs);
   gather_memory(c, backend, &step->outputs, runner->outputs);
-  backend->run(runner->executor,
-               &(pm_segment_call){c->context->symbols, runner->inputs, runner->outputs, &c->options.cancel});
+  pm_run_or_overflow(c->context, runner, step->segment,
+                     &(pm_segment_call){c->context->symbols, runner->inputs, runner->outputs, &c->options.cancel});
   c->running = NULL;
 }
 

@@ -94,7 +94,8 @@ static void pack_task(void *user, int64_t task, int worker) {
   }
 }
 
-static void pack_piece(pm_arena *scratch, pm_thread_pool *pool, const pm_value *value, pm_vk_piece piece, void *target) {
+static void pack_piece(pm_arena *scratch, pm_thread_pool *pool, const pm_value *value, pm_vk_piece piece,
+                       void *target) {
   pm_arena *evaluated = pm_arena_child(scratch);
   packing job = {piece,
                  pm_shape_count(&piece.node->shape, NULL),

@@ -87,7 +87,8 @@ static void set_sizes(executor *self, const int64_t *symbols) {
     bool had_one = self->workspace != NULL;
     pm_status status = pm_try(replace_workspace, &(growth){self, symbols, false});
     /* Room for earlier sizes, and to spare, must not be what makes these sizes fail. */
-    if (status == PM_ERROR_MEMORY && had_one) status = pm_try(replace_workspace, &(growth){self, symbols, true});
+    if ((status == PM_ERROR_MEMORY || status == PM_ERROR_UNSUPPORTED) && had_one)
+      status = pm_try(replace_workspace, &(growth){self, symbols, true});
     if (status != PM_OK) pm_raise_again(status);
   }
   pm_vk_workspace_set_sizes(self->workspace, symbols);

@@ -143,9 +143,8 @@ static access *find_accesses(const recorder *self, const pm_vk_step *step, const
     if (operand->value->representation.texture) continue;
     pm_vk_range range = span(accesses[operand->binding].range, places[i]);
     if (range.bytes > self->device->limits.buffer_range) {
-      pm_raise(PM_ERROR_MEMORY,
-               "at these sizes %s (node '%s') needs %" PRId64 " bytes in one binding, and the device allows %" PRId64
-               ". Use smaller inputs, or export with an example this large, so that such nodes go to the CPU",
+      pm_raise(PM_ERROR_UNSUPPORTED,
+               "at these sizes %s (node '%s') needs %" PRId64 " bytes in one binding, and the device allows %" PRId64,
                operand->value->node->origin->op, operand->value->node->origin->name, range.bytes,
                self->device->limits.buffer_range);
     }

@@ -53,8 +53,13 @@ pm_vk_workspace *pm_vk_workspace_create(pm_arena *arena, const pm_vk_program *pr
   workspace->program = program;
   workspace->placement = *placement;
   /* An empty value at the very end is still bound, with 16 bytes. */
-  workspace->activations =
-      pm_vk_buffer_create(arena, device, pm_round_up(placement->total_bytes, 16) + 16, PM_VK_ON_DEVICE);
+  int64_t total = pm_round_up(placement->total_bytes, 16) + 16;
+  if (total > device->limits.allocation_bytes) {
+    pm_raise(PM_ERROR_UNSUPPORTED,
+             "at these sizes the activations need %" PRId64 " bytes in one allocation, and the device allows %" PRId64,
+             total, device->limits.allocation_bytes);
+  }
+  workspace->activations = pm_vk_buffer_create(arena, device, total, PM_VK_ON_DEVICE);
   create_textures(arena, workspace);
   if (program->dynamic) {
     int64_t bytes = pm_vk_grid_offset(program, program->step_count);
@@ -76,7 +81,7 @@ void pm_vk_workspace_set_sizes(const pm_vk_workspace *workspace, const int64_t *
   uint32_t *words = workspace->host_sizes->mapped;
   for (int i = 0; i < program->symbol_count; i++) {
     if (symbols[i] != (int32_t)symbols[i])
-      pm_raise(PM_ERROR_MEMORY, "a size of %" PRId64 " is past the 32 bits of the Vulkan kernels", symbols[i]);
+      pm_raise(PM_ERROR_UNSUPPORTED, "a size of %" PRId64 " is past the 32 bits of the Vulkan kernels", symbols[i]);
     *words++ = (uint32_t)symbols[i];
   }
   for (int k = 0; k < program->step_count; k++, words += 3) {

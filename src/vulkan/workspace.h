@@ -27,7 +27,7 @@ typedef struct pm_vk_workspace {
 /* Whether the value is in `activations`. */
 bool pm_vk_is_placed(const pm_value *value);
 
-/* Raises PM_ERROR_MEMORY if the placement outgrows what the device can allocate or bind. */
+/* Raises PM_ERROR_UNSUPPORTED if the placement outgrows what the device can allocate or bind. */
 pm_vk_workspace *pm_vk_workspace_create(pm_arena *arena, const pm_vk_program *program, const pm_placement *placement);
 void pm_vk_workspace_set_sizes(const pm_vk_workspace *workspace, const int64_t *symbols);
 

@@ -84,12 +84,16 @@ static void tensors_that_share_a_binding_may_lie_far_apart(void **state) {
   assert_vulkan_computes(((const opened *)*state)->device, &(test_case){build_small_among_large, .call_count = 2});
 }
 
-static void sizes_past_a_binding_are_an_error_that_passes(void **state) {
+static void sizes_past_a_binding_run_on_the_cpu(void **state) {
+  assert_matches_reference(((const opened *)*state)->device,
+                           &(test_case){build_softmax, &(uint32_t){2}, .call_count = 5,
+                                        .calls = {{100, 128}, {129, 128}, {129, 128}, {128, 128}, {300, 128}}});
   test_model loaded = test_load(((const opened *)*state)->device, &(test_case){build_softmax, &(uint32_t){2}});
   static const int64_t ROWS[] = {100, 129, 128};
   for (int i = 0; i < PM_COUNT_OF(ROWS); i++) {
     test_make_inputs(&loaded, (int64_t[]){ROWS[i], 128}, 0, 0);
-    assert_fails(test_run(&loaded), ROWS[i] > 128 ? PM_ERROR_MEMORY : PM_OK, "in one binding");
+    assert_ok(test_run(&loaded));
+    assert_int_equal(test_explain_count(&loaded, "last ran on the CPU: at these sizes"), ROWS[i] > 128);
   }
   test_release(&loaded);
 }
@@ -172,7 +176,7 @@ int main(void) {
       DEVICE_TEST(a_table_and_weights_larger_than_a_binding),
       DEVICE_TEST(tensors_too_large_to_share_a_binding),
       DEVICE_TEST(tensors_that_share_a_binding_may_lie_far_apart),
-      DEVICE_TEST(sizes_past_a_binding_are_an_error_that_passes),
+      DEVICE_TEST(sizes_past_a_binding_run_on_the_cpu),
       DEVICE_TEST(grids_fold_past_the_most_workgroups),
       DEVICE_TEST(steady_calls_allocate_and_record_nothing),
   };

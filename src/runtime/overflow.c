@@ -1,0 +1,143 @@
+#include "runtime/overflow.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/table.h"
+#include "graph/rewrite.h"
+#include "plan/schedule.h"
+
+typedef struct pm_stand_ins {
+  pthread_mutex_t lock; /* also guards the graph, which compiling adds to */
+  pm_table by_segment;
+} stand_ins;
+
+/* What one context keeps for a segment that has overflowed. */
+typedef struct pm_overflow {
+  const pm_segment *stand_in;
+  void *executor;
+  pm_memory *tensors; /* the inputs and then the outputs, on the host */
+  pm_buffer *buffers; /* for those that the call has on the device */
+  int64_t *symbols;   /* the last that were too large, which need not be tried again */
+  bool in_use;
+  char reason[512];
+} overflow;
+
+static void destroy_lock(void *lock) { pthread_mutex_destroy(lock); }
+
+stand_ins *pm_stand_ins_create(pm_arena *arena) {
+  stand_ins *made = PM_NEW(arena, stand_ins);
+  made->by_segment.arena = arena;
+  if (pthread_mutex_init(&made->lock, NULL) != 0) pm_raise(PM_ERROR_MEMORY, "out of memory: can't make a lock");
+  pm_arena_defer(arena, destroy_lock, &made->lock);
+  return made;
+}
+
+static pm_region *copy_region(pm_arena *arena, const pm_region *source) {
+  pm_region *region = pm_region_create(source->graph);
+  pm_node **copies = PM_NEW_ARRAY(arena, pm_node *, source->nodes.count);
+  for (int n = 0; n < source->nodes.count; n++) {
+    const pm_node *node = source->nodes.items[n];
+    pm_node **inputs = PM_NEW_ARRAY(arena, pm_node *, node->input_count);
+    for (int i = 0; i < node->input_count; i++) inputs[i] = copies[node->inputs[i]->id];
+    copies[n] = pm_build_copy(region, node, inputs);
+  }
+  for (int r = 0; r < source->results.count; r++)
+    PM_PUSH(arena, &region->results, copies[source->results.items[r]->id]);
+  pm_region_drop_dead_code(region);
+  return region;
+}
+
+static bool takes_all(const pm_model *model, const pm_backend *backend, const pm_region *region) {
+  for (int n = 0; n < region->nodes.count; n++) {
+    const pm_node *node = region->nodes.items[n];
+    if (node->input_count && pm_node_refusal(model->arena, backend, &model->options, node)) return false;
+  }
+  return true;
+}
+
+typedef struct search {
+  const pm_model *model;
+  const pm_segment *segment, *stand_in;
+} search;
+
+static void find_or_compile(void *user) {
+  search *wanted = user;
+  const pm_model *model = wanted->model;
+  void **slot = pm_table_slot(&model->stand_ins->by_segment, &wanted->segment, sizeof(void *));
+  if (!*slot) {
+    pm_segment *made = PM_NEW(model->arena, pm_segment);
+    *made = (pm_segment){.options = &model->options, .region = copy_region(model->arena, wanted->segment->region)};
+    const pm_backend *const *next = &model->device->chain.items[1];
+    while (!takes_all(model, *next, made->region)) next++;
+    made->backend = *next;
+    pm_segment_compile(model->arena, made);
+    *slot = made;
+  }
+  wanted->stand_in = *slot;
+}
+
+static overflow *create_overflow(const pm_model *model, pm_arena *arena, const pm_segment *segment) {
+  search wanted = {model, segment, NULL};
+  pthread_mutex_lock(&model->stand_ins->lock);
+  pm_status status = pm_try(find_or_compile, &wanted);
+  pthread_mutex_unlock(&model->stand_ins->lock);
+  if (status != PM_OK) pm_raise_again(status);
+  int count = segment->region->parameters.count + segment->region->results.count;
+  overflow *made = PM_NEW(arena, overflow);
+  made->stand_in = wanted.stand_in;
+  made->executor = wanted.stand_in->backend->create_executor(arena, wanted.stand_in);
+  made->tensors = PM_NEW_ARRAY(arena, pm_memory, count);
+  made->buffers = PM_NEW_ARRAY(arena, pm_buffer, count);
+  made->symbols = PM_NEW_ARRAY(arena, int64_t, pm_symbol_count(model->graph->pool));
+  return made;
+}
+
+static void run_stand_in(pm_context *context, overflow *self, const pm_segment_call *call) {
+  const pm_device *device = context->model->device;
+  int input_count = self->stand_in->region->parameters.count, output_count = self->stand_in->region->results.count;
+  for (int i = 0; i < input_count + output_count; i++) {
+    const pm_memory *given = i < input_count ? &call->inputs[i] : &call->outputs[i - input_count];
+    self->tensors[i] = given->device ? pm_buffer_reserve(context, &self->buffers[i], PM_ON_HOST, given->bytes) : *given;
+    if (given->device && i < input_count) pm_memory_read(device, given, self->tensors[i].host);
+  }
+  const pm_memory *outputs = self->tensors + input_count;
+  self->stand_in->backend->run(self->executor, &(pm_segment_call){call->symbols, self->tensors, outputs, call->cancel});
+  for (int i = 0; i < output_count; i++) {
+    if (call->outputs[i].device) pm_memory_write(device, &call->outputs[i], outputs[i].host);
+  }
+}
+
+typedef struct attempt {
+  const pm_backend *backend;
+  void *executor;
+  const pm_segment_call *call;
+} attempt;
+
+static void run_attempt(void *user) {
+  const attempt *self = user;
+  self->backend->run(self->executor, self->call);
+}
+
+void pm_run_or_overflow(pm_context *context, pm_segment_runner *runner, const pm_segment *segment,
+                        const pm_segment_call *call) {
+  size_t symbol_bytes = (size_t)pm_symbol_count(context->model->graph->pool) * sizeof *call->symbols;
+  if (!runner->overflow || memcmp(runner->overflow->symbols, call->symbols, symbol_bytes) != 0) {
+    if (runner->overflow) runner->overflow->in_use = false;
+    pm_status status = pm_try(run_attempt, &(attempt){segment->backend, runner->executor, call});
+    if (status == PM_OK) return;
+    if (status != PM_ERROR_UNSUPPORTED || !segment->backend->gpu) pm_raise_again(status);
+    char reason[sizeof runner->overflow->reason];
+    (void)snprintf(reason, sizeof reason, "%s", pm_error_message());
+    if (!runner->overflow) runner->overflow = create_overflow(context->model, runner->arena, segment);
+    memcpy(runner->overflow->reason, reason, sizeof reason);
+    memcpy(runner->overflow->symbols, call->symbols, symbol_bytes);
+  }
+  runner->overflow->in_use = true;
+  run_stand_in(context, runner->overflow, call);
+}
+
+const char *pm_overflow_reason(const pm_segment_runner *runner) {
+  return runner->overflow && runner->overflow->in_use ? runner->overflow->reason : NULL;
+}

@@ -1,0 +1,18 @@
+/* A GPU's segments are planned at the export's example sizes. When a call's sizes outgrow what the GPU can bind or
+ * allocate, the segment runs on the CPU for that call, so that what loads runs. */
+#ifndef PM_RUNTIME_OVERFLOW_H
+#define PM_RUNTIME_OVERFLOW_H
+
+#include "runtime/context.h"
+
+/* The CPU's versions of a model's segments. Each is compiled when a context first needs it, under a lock. */
+struct pm_stand_ins *pm_stand_ins_create(pm_arena *arena);
+
+/* Runs the call on the segment's own back end if it fits, and else on the CPU. */
+void pm_run_or_overflow(pm_context *context, pm_segment_runner *runner, const pm_segment *segment,
+                        const pm_segment_call *call);
+
+/* Why the segment's last run was on the CPU, or NULL if it wasn't. */
+const char *pm_overflow_reason(const pm_segment_runner *runner);
+
+#endif
