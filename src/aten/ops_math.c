@@ -32,13 +32,6 @@ static pm_node *lower_sign(const pm_call *call) {
   return pm_aten_sub(positive, pm_build_cast(pm_aten_with(PM_OP_LT, x, 0), x->dtype));
 }
 
-/* The reciprocal tells -0 from 0. NaN counts as positive. */
-static pm_node *lower_signbit(const pm_call *call) {
-  pm_node *x = pm_arg_self(call), *negative = pm_aten_with(PM_OP_LT, x, 0);
-  if (!pm_dtype_is_float(x->dtype)) return negative;
-  return pm_aten_binary(PM_OP_OR, negative, pm_aten_with(PM_OP_LT, pm_aten_reciprocal(x), 0));
-}
-
 static pm_node *lower_isnan(const pm_call *call) {
   pm_node *x = pm_arg_self(call);
   return pm_aten_binary(PM_OP_NE, x, x);
@@ -241,6 +234,5 @@ const pm_aten_op pm_math_ops[] = {
     {"acosh arccosh", "self", lower_composed, ACOSH},
     {"erfc special_erfc", "self", lower_composed, ERFC},
     {"erfinv special_erfinv", "self", lower_composed, ERFINV},
-    {"signbit", "self", lower_signbit},
     {0},
 };

@@ -2,7 +2,7 @@
 #include <float.h>
 #include <math.h>
 
-#include "aten/lowering.h"
+#include "aten/indexing.h"
 
 enum { PLAIN, LOGARITHM, SAFE };
 
@@ -27,14 +27,15 @@ static pm_node *inverse_deviation(pm_node *variance, double epsilon) {
 }
 
 typedef struct normalised {
-  pm_node *y, *mean, *inverse_deviation;
+  pm_node *y, *mean, *inverse_deviation, *variance;
 } normalised;
 
 static normalised normalise(const pm_call *call, pm_node *x, uint32_t axes) {
   x = pm_aten_widen(x);
   pm_node *mean = pm_aten_mean(x, axes), *centred = pm_aten_sub(x, mean);
-  pm_node *inverse = inverse_deviation(pm_aten_mean(pm_aten_square(centred), axes), pm_arg_float(call, "eps"));
-  return (normalised){pm_aten_mul(centred, inverse), mean, inverse};
+  pm_node *variance = pm_aten_mean(pm_aten_square(centred), axes);
+  pm_node *inverse = inverse_deviation(variance, pm_arg_float(call, "eps"));
+  return (normalised){pm_aten_mul(centred, inverse), mean, inverse, variance};
 }
 
 /* Applies the weight and the bias, extended to `rank` axes, and returns to the input's dtype. */
@@ -105,21 +106,46 @@ static normalised with_running_statistics(const pm_call *call, pm_node *x) {
   return (normalised){pm_build_cast(y, x->dtype), none, none};
 }
 
+/* Moves a running statistic towards the batch's, which is [1 or n, channels, 1...]. */
+static void update_running(const pm_call *call, const char *name, pm_node *current) {
+  double momentum = pm_arg_float(call, "momentum");
+  pm_node *kept = pm_aten_scale(pm_arg_as(call, name, current->dtype), 1 - momentum);
+  current = pm_aten_reshape(pm_aten_mean(current, 1), kept->shape);
+  pm_aten_write(pm_arg_tensor(call, name), pm_aten_add(kept, pm_aten_scale(current, momentum)));
+}
+
 /* Batch norm, and instance norm, which keeps the batch axis apart. */
 static pm_aten_value evaluate_batch_norm(const pm_call *call) {
   pm_node *x = pm_arg_self(call);
+  if (pm_aten_is_empty(x) && call->variant == RESULT_ONLY) return pm_aten_of_node(call->aten, x);
   pm_aten_require_rank(x, 2, PM_MAX_AXES);
   bool per_instance = pm_arg_flag(call, "use_input_stats");
   if (!per_instance && !pm_arg_flag(call, "training")) return results_of(call, with_running_statistics(call, x));
-  if (pm_arg_given(call, "running_mean") || pm_arg_given(call, "running_var")) {
-    pm_raise(PM_ERROR_UNSUPPORTED, "updating running statistics is not supported; call .eval() before exporting");
-  }
   uint32_t axes = pm_axes_between(2, x->shape.rank) | (per_instance ? 0 : 1);
   normalised n = normalise(call, x, axes);
   n.y = affine(call, n.y, x->shape.rank - 1);
+  if (pm_arg_given(call, "running_mean")) update_running(call, "running_mean", n.mean);
+  if (pm_arg_given(call, "running_var")) {
+    pm_node *count = pm_aten_index_as(call->region, (pm_tuple){0}, pm_aten_count_along(x, axes), n.mean->dtype);
+    update_running(call, "running_var", pm_aten_mul(n.variance, pm_aten_div(count, pm_aten_with(PM_OP_SUB, count, 1))));
+  }
   n.mean = pm_aten_drop_axes(n.mean, axes);
   n.inverse_deviation = pm_aten_drop_axes(n.inverse_deviation, axes);
   return results_of(call, n);
+}
+
+/* Updates copies of the running statistics, and returns them after the other results. */
+static pm_aten_value evaluate_functional_batch_norm(const pm_call *call) {
+  enum { RUNNING_MEAN = 3, RUNNING_VARIANCE = 4, COUNT = 5 }; /* among the arguments and among the results */
+  pm_call on_copies = *call;
+  pm_aten_value *results = PM_NEW_ARRAY(call->aten->arena, pm_aten_value, COUNT);
+  for (int i = RUNNING_MEAN; i <= RUNNING_VARIANCE; i++) {
+    results[i] = pm_aten_of_node(call->aten, pm_value_node(call->arguments[i].value, "a running statistic"));
+    on_copies.arguments[i].value = results[i];
+  }
+  pm_aten_value others = evaluate_batch_norm(&on_copies);
+  for (int i = 0; i < others.count; i++) results[i] = others.items[i];
+  return pm_aten_of_list(results, COUNT);
 }
 
 #define STATISTICS "input, weight, bias, running_mean, running_var"
@@ -145,5 +171,7 @@ const pm_aten_op pm_norm_ops[] = {
     {"_native_batch_norm_legit_no_training", STATISTICS ", momentum, eps", NULL, WITH_STATISTICS, evaluate_batch_norm},
     {"_native_batch_norm_legit.no_stats", "input, weight, bias, training, momentum, eps", NULL, WITH_STATISTICS,
      evaluate_batch_norm},
+    {"_native_batch_norm_legit_functional", STATISTICS ", training, momentum, eps", NULL, WITH_STATISTICS,
+     evaluate_functional_batch_norm},
     {0},
 };

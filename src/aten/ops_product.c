@@ -80,6 +80,38 @@ static pm_node *lower_outer(const pm_call *call) {
   return pm_aten_mul(column, pm_call_operand(call, 1, dtype));
 }
 
+static pm_node *lower_bilinear(const pm_call *call) {
+  pm_node *a = pm_arg_self(call), *b = pm_arg_node(call, "input2"), *weight = pm_arg_node(call, "weight");
+  pm_aten_require_rank(a, 1, PM_MAX_AXES);
+  pm_aten_require_rank(b, a->shape.rank, a->shape.rank);
+  pm_aten_require_rank(weight, 3, 3);
+  int last = a->shape.rank - 1;
+  a = pm_aten_unsqueeze(pm_aten_widen(a), last + 1);
+  pm_node *pairs = pm_aten_mul(a, pm_aten_unsqueeze(pm_aten_widen(b), last));
+  pairs = pm_build_reshape(pairs, pm_shape_merge(call->pool, &pairs->shape, last, last + 2));
+  pm_node *matrix = pm_build_reshape(pm_aten_widen(weight), pm_shape_merge(call->pool, &weight->shape, 1, 3));
+  pm_node *bias = pm_arg_given(call, "bias") ? pm_arg_as(call, "bias", pairs->dtype) : NULL;
+  return pm_build_cast(flat_product(pairs, pm_build_transpose(matrix, 0, 1), bias), weight->dtype);
+}
+
+/* What bilinear decomposes into: each of three factors gets new axes, and their product is summed. */
+static pm_node *lower_trilinear(const pm_call *call) {
+  static const char *const expansions[] = {"expand1", "expand2", "expand3"};
+  pm_dtype dtype = pm_arg_self(call)->dtype;
+  pm_node *product = NULL;
+  for (int i = 0; i < PM_COUNT_OF(expansions); i++) {
+    pm_node *x = pm_call_operand(call, i, pm_aten_math_dtype(dtype));
+    int rank = x->shape.rank + pm_arg_sizes(call, expansions[i]).rank;
+    uint32_t added = pm_arg_axes(call, expansions[i], rank);
+    for (int axis = 0; axis < rank; axis++) {
+      if (added >> axis & 1) x = pm_aten_unsqueeze(x, axis);
+    }
+    product = product ? pm_aten_mul(product, x) : x;
+  }
+  uint32_t axes = pm_arg_axes(call, "sumdim", product->shape.rank);
+  return pm_build_cast(pm_aten_drop_axes(pm_aten_reduce(PM_OP_ADD, product, axes), axes), dtype);
+}
+
 /* ---- Convolution ---- */
 
 static int64_t window_span(const pm_node *weight, const pm_conv_attributes *conv, int axis) {
@@ -217,6 +249,8 @@ const pm_aten_op pm_product_ops[] = {
     {"dot", "self, tensor", lower_matmul},
     {"outer", "self, vec2", lower_outer},
     {"linear", "input, weight, bias=None", lower_linear},
+    {"bilinear", "input1, input2, weight, bias=None", lower_bilinear},
+    {"_trilinear", "i1, i2, i3, expand1, expand2, expand3, sumdim, unroll_dim=1", lower_trilinear},
     {"addmm", "self, mat1, mat2, beta=1, alpha=1", lower_addmm},
     {"addmv", "self, mat, vec, beta=1, alpha=1", lower_addmm},
     {"baddbmm", "self, batch1, batch2, beta=1, alpha=1", lower_addmm},

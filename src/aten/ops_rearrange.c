@@ -34,9 +34,17 @@ static const pm_index *absolute(const pm_index *index) { return pm_index_max(ind
 static const pm_index *fold_position(int mode, const pm_index *position, const pm_index *extent) {
   const pm_index *last = pm_index_offset(extent, -1);
   if (mode == CONSTANT) return position;
-  if (mode == CIRCULAR) return pm_index_mod(position, extent);
   if (mode == REFLECT) position = pm_index_sub(last, absolute(pm_index_sub(last, absolute(position))));
   return pm_index_min(pm_index_clamp_below(position, 0), last);
+}
+
+/* Negative amounts cut first, and the padding repeats what is left. */
+static const pm_index *wrap_around(const pm_call *call, const pm_index *position, const pm_index *extent,
+                                   const pm_index *before, const pm_index *after) {
+  const pm_index *first = pm_index_clamp_below(pm_index_scale(before, -1), 0);
+  const pm_index *kept = pm_index_sub(pm_index_sub(extent, first), pm_index_clamp_below(pm_index_scale(after, -1), 0));
+  pm_aten_require_le(call->region, pm_index_max(before, after), kept);
+  return pm_index_add(first, pm_index_mod(pm_index_sub(position, first), pm_index_clamp_below(kept, 1)));
 }
 
 static pm_node *lower_pad(const pm_call *call) {
@@ -52,13 +60,12 @@ static pm_node *lower_pad(const pm_call *call) {
                    *after = pm_value_size(amounts.items[i + 1], "pad");
     const pm_index *extent = x->shape.at[axis], *zero = pm_index_constant(call->pool, 0);
     if (mode == REFLECT) pm_aten_require_le(call->region, pm_index_offset(pm_index_max(before, after), 1), extent);
-    if (mode == CIRCULAR && !pm_index_proves_le(zero, pm_index_min(before, after))) {
-      pm_raise(PM_ERROR_UNSUPPORTED, "negative circular padding is not supported");
-    }
     if (mode != CONSTANT) pm_aten_require_le(call->region, pm_index_constant(call->pool, 1), extent);
     shape.at[axis] = pm_index_add(extent, pm_index_add(before, after));
     pm_aten_require_le(call->region, zero, shape.at[axis]);
-    coords.at[axis] = fold_position(mode, pm_index_sub(pm_index_coord(axis, shape.at[axis]), before), extent);
+    const pm_index *position = pm_index_sub(pm_index_coord(axis, shape.at[axis]), before);
+    coords.at[axis] =
+        mode == CIRCULAR ? wrap_around(call, position, extent, before, after) : fold_position(mode, position, extent);
   }
   if (mode != CONSTANT) return pm_build_view(x, shape, coords);
   return pm_build_pad(x, shape, coords,

@@ -62,7 +62,7 @@ class SampleModule(torch.nn.Module):
 
 def _difference(actual: Any, expected: Any, check_values: bool) -> str | None:
     if not isinstance(expected, torch.Tensor):
-        return None if actual == expected or (actual != actual and expected != expected) else f"{actual}, not {expected}"
+        return None if repr(actual) == repr(expected) else f"{actual!r}, not {expected!r}"
     tolerance = _TOLERANCES.get(expected.dtype, 0)
     finite = expected.double().nan_to_num(0, 0, 0).abs()
     scale = max(1, finite.max().item()) if finite.numel() else 1

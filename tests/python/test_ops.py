@@ -127,7 +127,7 @@ def products(x, w, b, y):
         *(x @ vector, vector @ vector, x[:, :1] @ y, torch.bmm(x[0], y), matrix.mv(vector), b.outer(vector)),
         *(torch.addmm(b, matrix, w.T, beta=0.5, alpha=2), torch.addmm(b * math.nan, matrix, w.T, beta=0)),
         *(torch.baddbmm(b[:2], x[1], y, alpha=-1), matrix[:, :0] @ w.T[:0]),
-        torch.addbmm(b[:2], x[1], y, beta=2),
+        *(torch.addbmm(b[:2], x[1], y, beta=2), F.bilinear(x, x[..., :2], y, b[:3])),
     ]
 
 
@@ -207,7 +207,41 @@ def distances(x, y):
 @case(torch.linspace(-3, 9, 49), torch.tensor([-1, -0.999999, -0.6, -0.0, 0, 1e-6, 0.3, 0.99, 0.999, 1, 1.5]))
 def error_functions(x, unit):
     """The logarithm and the quotient make errors in tiny values count."""
-    return [x.erfc().log(), unit.erfinv(), unit[5].erfinv() / unit[5], unit.signbit(), x.long().signbit()]
+    return [x.erfc().log(), unit.erfinv(), unit[5].erfinv() / unit[5]]
+
+
+@case(torch.tensor([0, -0.0, 1, -2, 0.3, -7e20, 3e-25, 3e38, math.inf, -math.inf, math.nan]), floats(11), tolerance=0)
+def float_parts(x, y):
+    """No result is a subnormal float32, which a GPU may flush to zero."""
+    return [
+        *(*x.frexp(), *y.half().frexp(), x.signbit(), y.long().signbit(), y.copysign(x), x.angle()),
+        *(x[2:, None].nextafter(x), y.half().nextafter(-y.half()), y.bfloat16().nextafter(-y.bfloat16())),
+    ]
+
+
+@case(floats(4, 6), integers(0, 9, 3, 4), torch.tensor([0, 3e30, math.inf, math.nan]))
+def counting(x, i, special):
+    return [
+        *(
+            torch.isin(i, i[0, :2]),
+            torch.isin(i, 3, invert=True),
+            x.histc(5),
+            x.histc(3, -1, 0.5),
+            i.float().histc(7, 0, 7),
+        ),
+        *(torch.nonzero_static(i > 4, size=3), torch.nonzero_static(x, size=30, fill_value=9)),
+        *(x.hypot(x[0]), special.hypot(special[:, None])),
+    ]
+
+
+@case(floats(3, 4, 5), floats(4), floats(4).abs(), floats(6, 4), torch.tensor([1, 4, 1]))
+def updates_of_arguments(x, mean, variance, table, i):
+    """The comparison covers the arguments too."""
+    return [
+        F.batch_norm(x, mean, variance, training=True, momentum=0.3),
+        F.instance_norm(x * 2, mean, variance),
+        F.embedding(i, table, max_norm=1.5),
+    ]
 
 
 @case(floats(2, 3, 4, 6))
@@ -232,6 +266,11 @@ def rearranging(x):
         *(x.repeat(2, 1, 2, 1, 3), x.tile(2), x.repeat_interleave(3, 1), x.flip(0, 3), x.roll((1, -8), (1, 3))),
         *(x.roll(5), x.tril(), x.triu(2), F.pixel_shuffle(x, 2), F.pixel_unshuffle(x, 2)),
         *(x.slice_scatter(-x[..., :2], 3, 1, 6, 3), x.select_scatter(-x[0], 0, 1)),
+        *(
+            F.pad(x, (-1, 2, 1, -2), "circular"),
+            x.as_strided_scatter(-x[0, 0], (4, 6), (1, 9), 3),
+            x.clone().resize_(8, 24),
+        ),
     ]
 
 
