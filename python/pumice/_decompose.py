@@ -92,6 +92,8 @@ def _trace(node: Any, function: Callable[..., Any], fake_mode: Any) -> Any:
 
     def call(*values: Any) -> Any:
         args, kwargs = torch.fx.map_arg((node.args, node.kwargs), dict(zip(sources, values, strict=True)).get)
+        # Some decompositions change their lists, and a node's are immutable.
+        args = [list(arg) if isinstance(arg, list) else arg for arg in args]
         return pytree.tree_leaves(function(*args, **kwargs))
 
     sizes = fake_mode.shape_env

@@ -39,9 +39,10 @@ static pm_node *positions(const pm_call *call, const pm_index *count, pm_dtype d
   return pm_aten_index_as(call->region, (pm_tuple){1, {count}}, pm_index_coord(0, count), dtype);
 }
 
-/* start + step * i, for floats. */
+/* start + step * i. For an integer result, PyTorch drops the fractions of both first. */
 static pm_node *progression(const pm_call *call, int64_t count, double start, double step, pm_dtype dtype) {
-  pm_node *x = positions(call, pm_index_constant(call->pool, count), dtype == PM_FLOAT64 ? dtype : PM_FLOAT32);
+  pm_node *x = positions(call, pm_index_constant(call->pool, count),
+                         pm_dtype_is_float(dtype) ? pm_aten_math_dtype(dtype) : PM_INT64);
   return pm_build_cast(pm_aten_with(PM_OP_ADD, pm_aten_scale(x, step), start), dtype);
 }
 

@@ -1,7 +1,7 @@
 /* Reductions. */
 #include <math.h>
 
-#include "aten/indexing.h"
+#include "aten/lowering.h"
 
 /* No "dim", or an empty one, means every axis. */
 static uint32_t axes_of(const pm_call *call) {
@@ -117,18 +117,6 @@ static pm_node *lower_cosine_similarity(const pm_call *call) {
   return finish(call, pm_aten_reduce(PM_OP_ADD, pm_aten_mul(units[0], units[1]), axes), axes, result);
 }
 
-/* Shrinks those rows of an embedding table that are named, and longer than max_norm. */
-static pm_node *lower_embedding_renorm(const pm_call *call) {
-  pm_node *table = pm_arg_self(call);
-  pm_aten_require_rank(table, 2, 2);
-  pm_selection named = pm_select_slices(table, 0, pm_aten_flatten(pm_arg_node(call, "indices")), PM_WRAPPING);
-  pm_node *rows = pm_aten_widen(pm_selection_read(table, &named));
-  pm_node *norm = norm_of(rows, pm_arg_float(call, "norm_type"), 2), *limit = pm_arg_as(call, "max_norm", rows->dtype);
-  pm_node *shrunk = pm_aten_mul(rows, pm_aten_div(limit, pm_aten_with(PM_OP_ADD, norm, 1e-7)));
-  rows = pm_aten_select(pm_aten_binary(PM_OP_LT, limit, norm), shrunk, rows);
-  return pm_selection_write(PM_OP_REPLACE, table, &named, pm_build_cast(rows, table->dtype));
-}
-
 /* The norm of a - b along the last axis, in the dtype of the call's first argument. */
 static pm_node *distance(const pm_call *call, pm_node *a, pm_node *b) {
   pm_node *difference = pm_aten_sub(pm_aten_widen(a), pm_aten_widen(b));
@@ -199,6 +187,5 @@ const pm_aten_op pm_reduce_ops[] = {
     {"cosine_similarity", "x1, x2, dim=1, eps=1/100000000", lower_cosine_similarity},
     {"cdist _cdist_forward", "x1, x2, p=2, compute_mode=None", lower_cdist},
     {"pdist _pdist_forward", "self, p=2", lower_pdist},
-    {"embedding_renorm", "self, indices, max_norm, norm_type", lower_embedding_renorm},
     {0},
 };

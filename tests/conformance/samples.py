@@ -1,5 +1,6 @@
 """Drawing an entry's samples, and judging one."""
 
+import contextlib
 import copy
 import dataclasses
 import random
@@ -16,6 +17,9 @@ from pumice._export import archive_of
 Verdict = Literal["passed", "refused", "wrong", "crashed"]
 # An element may be off by this share of its own magnitude, plus a tenth of it of the tensor's largest or of 1.
 _TOLERANCES = {torch.float16: 1e-2, torch.bfloat16: 5e-2, torch.float32: 1e-4, torch.float64: 1e-4}
+
+# PyTorch does not say which of several equal elements these name, unless a sort is stable.
+_FREE_IN_TIES = {"sort", "argsort", "topk", "kthvalue", "median", "nanmedian", "mode"}
 
 
 class Outcome(NamedTuple):
@@ -75,6 +79,18 @@ def _difference(actual: Any, expected: Any, check_values: bool) -> str | None:
     return None
 
 
+def _name_equal_elements(x: Any, actual: Any, expected: Any) -> bool:
+    """Whether two tensors of positions along some axis of `x` pick the same values, and `actual` none twice."""
+    if (actual.dtype, actual.shape) != (torch.int64, expected.shape):
+        return False
+    for axis in range(x.ndim):
+        ours, theirs = (i if i.ndim == x.ndim else i.unsqueeze(axis) for i in (actual, expected))
+        with contextlib.suppress(RuntimeError, IndexError):
+            if x.gather(axis, ours).equal(x.gather(axis, theirs)) and ours.sort(axis).values.diff(dim=axis).all():
+                return True
+    return False
+
+
 class Case:
     """A sample with its eager results and its export. Making one raises if PyTorch can't do either."""
 
@@ -82,6 +98,8 @@ class Case:
         self._module = SampleModule(entry, sample)
         self._check_values = reason_left_out(entry.name) != "uninitialised"
         self._expected = self._call(self._module, self._module.fresh_inputs())
+        free_in_ties = entry.name in _FREE_IN_TIES and not sample.kwargs.get("stable")
+        self._positions_result = (0 if entry.name == "argsort" else 1) if free_in_ties else None
         self._program = torch.export.export(self._module, self._module.fresh_inputs())
 
     @staticmethod
@@ -118,6 +136,9 @@ class Case:
         if len(actual) != len(self._expected):
             return Outcome("wrong", "the number of results differs")
         for number, pair in enumerate(zip(actual, self._expected, strict=True)):
-            if difference := _difference(*pair, self._check_values):
+            difference = _difference(*pair, self._check_values)
+            if difference and not (
+                number == self._positions_result and _name_equal_elements(self._expected[-1], *pair)
+            ):
                 return Outcome("wrong", f"result {number}: {difference}")
         return Outcome("passed")

@@ -234,13 +234,12 @@ def counting(x, i, special):
     ]
 
 
-@case(floats(3, 4, 5), floats(4), floats(4).abs(), floats(6, 4), torch.tensor([1, 4, 1]))
-def updates_of_arguments(x, mean, variance, table, i):
+@case(floats(3, 4, 5), floats(4), floats(4).abs())
+def running_statistics(x, mean, variance):
     """The comparison covers the arguments too."""
     return [
         F.batch_norm(x, mean, variance, training=True, momentum=0.3),
         F.instance_norm(x * 2, mean, variance),
-        F.embedding(i, table, max_norm=1.5),
     ]
 
 
@@ -287,6 +286,7 @@ def creation(x):
         *(torch.zeros_like(x), torch.full_like(x, 2.5, dtype=torch.int32), x.new_ones(4), x.new_full((1, 2), -1)),
         *(torch.arange(5), torch.arange(9, -3, -4), torch.arange(0.5, 2, 0.4), torch.arange(3, dtype=torch.float32)),
         *(torch.linspace(-1, 2, 6), torch.linspace(3, 4, 1), torch.tensor([[1.0], [2.0]]) + x, x.clone()),
+        *(torch.arange(0.0, 4, 0.5, dtype=torch.int64), torch.arange(1.5, 9, 2.5, dtype=torch.int32)),
     ]
 
 
