@@ -19,6 +19,7 @@ list. An op's in-place form (`add_`) and a view's copying form (`view_copy`) com
 - `cond`, `no_grad` and `autocast` blocks work.
 - Results whose size depends on values (`nonzero`, `unique`, reading through a boolean mask) are refused. So are random,
   complex and sparse ops, and matrix factorisations.
+- `nn.LSTM`, `nn.GRU` and `nn.RNN` are unrolled, so their sequence length can't be dynamic.
 - Assertions about sizes are checked at each call. Those about values (`_assert_async`) are not checked.
 
 ## ATen

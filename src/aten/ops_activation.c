@@ -54,6 +54,15 @@ static pm_node *lower_leaky_relu(const pm_call *call) {
   return narrowed(call, if_positive(x, x, pm_aten_scale(x, pm_arg_float(call, "negative_slope"))));
 }
 
+static pm_node *lower_rrelu(const pm_call *call) {
+  if (pm_arg_flag(call, "training")) {
+    pm_raise(PM_ERROR_UNSUPPORTED, "random slopes are not supported; call .eval() before exporting");
+  }
+  pm_node *x = wide_self(call);
+  double slope = (pm_arg_float(call, "lower") + pm_arg_float(call, "upper")) / 2;
+  return narrowed(call, if_positive(x, x, pm_aten_scale(x, slope)));
+}
+
 static pm_node *lower_prelu(const pm_call *call) {
   pm_node *x = pm_arg_self(call), *slope = pm_arg_as(call, "weight", x->dtype);
   slope = x->shape.rank < 2 ? pm_aten_reshape(slope, (pm_tuple){0}) : pm_aten_extend_rank(slope, x->shape.rank - 1);
@@ -122,6 +131,13 @@ static pm_aten_value evaluate_dropout(const pm_call *call) {
   return pm_aten_of_tensor(pm_arg_self_tensor(call));
 }
 
+static pm_aten_value evaluate_dropout_with_mask(const pm_call *call) {
+  if (!pm_arg_given(call, "train")) pm_raise(PM_ERROR_UNSUPPORTED, "train=None means training, which is not supported");
+  pm_node *x = pm_aten_read(evaluate_dropout(call).tensor);
+  return pm_call_results(call, (pm_node *[]){x, pm_build_fill(call->region, PM_BOOL, x->shape, (pm_scalar){.i = 1})},
+                         2);
+}
+
 const pm_aten_op pm_activation_ops[] = {
     {"relu", "self", lower_relu},
     {"relu6", "self", lower_relu6},
@@ -131,6 +147,7 @@ const pm_aten_op pm_activation_ops[] = {
     {"silu", "self", lower_silu},
     {"gelu", "self, approximate='none'", lower_gelu},
     {"leaky_relu", "self, negative_slope=1/100", lower_leaky_relu},
+    {"rrelu", "self, lower=1/8, upper=1/3, training=False, generator=None", lower_rrelu},
     {"prelu", "self, weight", lower_prelu},
     {"elu", "self, alpha=1, scale=1, input_scale=1", lower_elu},
     {"celu", "self, alpha=1", lower_celu},
@@ -141,5 +158,6 @@ const pm_aten_op pm_activation_ops[] = {
     {"threshold", "self, threshold, value", lower_threshold},
     {"glu", "self, dim=-1", lower_glu},
     {"dropout feature_dropout alpha_dropout feature_alpha_dropout", "input, p, train", .evaluate = evaluate_dropout},
+    {"native_dropout", "input, p, train", .evaluate = evaluate_dropout_with_mask},
     {0},
 };

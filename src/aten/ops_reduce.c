@@ -117,6 +117,14 @@ static pm_node *lower_cosine_similarity(const pm_call *call) {
   return finish(call, pm_aten_reduce(PM_OP_ADD, pm_aten_mul(units[0], units[1]), axes), axes, result);
 }
 
+/* v, scaled so that each slice along "dim" has the length g. A "dim" of -1 stands for the whole tensor. */
+static pm_node *lower_weight_norm(const pm_call *call) {
+  pm_node *v = pm_aten_widen(pm_arg_self(call));
+  uint32_t kept = pm_arg_int(call, "dim") == -1 ? 0 : pm_arg_axes(call, "dim", v->shape.rank);
+  pm_node *length = norm_of(v, 2, pm_axes_between(0, v->shape.rank) & ~kept);
+  return pm_build_cast(pm_aten_mul(v, pm_aten_div(pm_arg_as(call, "g", v->dtype), length)), pm_arg_self(call)->dtype);
+}
+
 /* The norm of a - b along the last axis, in the dtype of the call's first argument. */
 static pm_node *distance(const pm_call *call, pm_node *a, pm_node *b) {
   pm_node *difference = pm_aten_sub(pm_aten_widen(a), pm_aten_widen(b));
@@ -187,5 +195,6 @@ const pm_aten_op pm_reduce_ops[] = {
     {"cosine_similarity", "x1, x2, dim=1, eps=1/100000000", lower_cosine_similarity},
     {"cdist _cdist_forward", "x1, x2, p=2, compute_mode=None", lower_cdist},
     {"pdist _pdist_forward", "self, p=2", lower_pdist},
+    {"_weight_norm", "v, g, dim=0", lower_weight_norm},
     {0},
 };

@@ -58,15 +58,14 @@ def test_writes_reach_the_same_tensors_as_in_eager():
         x.fliplr().add_(1)
         torch.atleast_2d(y).mul_(2)
         y.conj_physical().sub_(1)
-        return y.nansum(0).add_(1), x + y
+        return y.nansum(0).add_(1), x + y, torch.ops.aten._unsafe_masked_index(x, x > 0, [torch.tensor([2, 9, 0])], 7)
 
     assert_compiles(Function(forward), [(torch.randn(3, 4), torch.randn(3, 4))])
 
 
-@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
-@pytest.mark.filterwarnings("ignore:The tensor attributes")
-def test_recurrent_layers(kind):
-    assert_compiles(kind(4, 5, num_layers=2, bidirectional=True).eval(), [(torch.randn(3, 2, 4),)])
+@pytest.mark.parametrize("kind", [nn.LSTMCell, nn.GRUCell])
+def test_a_module_with_weights(kind):
+    assert_compiles(kind(4, 5), [(torch.randn(2, 4),)])
 
 
 def test_an_error_names_the_op_that_the_model_called():

@@ -93,6 +93,7 @@ def activations(x, slope):
         *(F.gelu(x, approximate="tanh"), F.hardtanh(x, -2, 0.5), F.leaky_relu(x, 0.3), F.celu(x, 0.7)),
         *(F.softplus(x, 2, 3), F.threshold(x, 0.2, 7), F.prelu(x, slope), F.dropout(x, 0.5, training=False) + 1),
         *(f(x + 1, 0.5, training=False, inplace=True) for f in (F.dropout, F.dropout1d, F.alpha_dropout)),
+        *torch.native_dropout(x, 0.5, False),
     ]
 
 
@@ -116,6 +117,7 @@ def norms(x, w, b, plane):
         *(F.rms_norm(x, (3, 4), plane), F.group_norm(x, 3, w, b), F.group_norm(x[:, :, 0, 0], 2, eps=0.1)),
         *(F.batch_norm(x, b, w.abs(), w, b), F.batch_norm(x[:, :, 0, 0], b, w.abs(), eps=0.1)),
         *(F.batch_norm(x, None, None, w, b, training=True), F.instance_norm(x, weight=w, bias=b)),
+        *(torch._weight_norm(x, w.view(1, 6, 1, 1), 1), torch._weight_norm(x, w[0], -1)),
     ]
 
 
@@ -330,3 +332,30 @@ def test_ops_that_decompose_into_unsupported_ones(device):
         return F.fold(x, (7, 6), (3, 2), dilation=(1, 2), padding=1, stride=(2, 1)), F.one_hot(i, 4)
 
     assert_matches_eager(Function(forward), [(floats(2, 12, 24), integers(0, 4, 2, 3))], device=device)
+
+
+class Recurrent(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = torch.nn.ModuleList(
+            [
+                torch.nn.LSTM(4, 6, num_layers=2, bidirectional=True, dropout=0.5),
+                torch.nn.LSTM(4, 6, bias=False, proj_size=3),
+                torch.nn.GRU(4, 5, num_layers=2, bidirectional=True),
+                torch.nn.RNN(4, 3, nonlinearity="relu"),
+                torch.nn.RReLU(),
+            ]
+        )
+        self.started = torch.nn.RNN(4, 3, batch_first=True)
+
+    def forward(self, x, start):
+        return [layer(x) for layer in self.layers], self.started(x.transpose(0, 1), start)
+
+
+RECURRENT = Recurrent().eval()
+
+
+@pytest.mark.filterwarnings("ignore:The tensor attributes", "ignore:LSTM with projections")
+@pytest.mark.parametrize("device", DEVICES)
+def test_recurrent_layers(device):
+    assert_matches_eager(RECURRENT, [(floats(3, 2, 4), floats(1, 2, 3))], device=device)
