@@ -41,11 +41,16 @@ def compile(
 
 def archive_of(program: Any) -> bytes:
     """The .pt2 archive that `compile` loads. The program is left as it is."""
-    import torch
-
     from pumice._decompose import decompose_unsupported
 
-    program = copy.copy(decompose_unsupported(program))
+    return saved(decompose_unsupported(program))
+
+
+def saved(program: Any) -> bytes:
+    """The program's own .pt2 archive."""
+    import torch
+
+    program = copy.copy(program)
     # Saving would pickle the examples, which Pumice never reads and which may not be picklable.
     program.example_inputs = None
     for spec in program.call_spec:
