@@ -141,7 +141,9 @@ void pm_vk_write_stores(const pm_vk_site *site, const char *name, const pm_store
     pm_tuple own = pm_shape_coords(&stores[i].value->shape), coords = pm_tuple_substitute(&own, &site->coords);
     pm_vk_store(&scope, stores[i].value, &coords, results[i]);
   }
-  write_function(site, pm_format(writer->arena, "void %s", name), writer->kernel->anchor ? ", vec4 anchor" : "",
+  const pm_node *anchor = writer->kernel->anchor;
+  write_function(site, pm_format(writer->arena, "void %s", name),
+                 anchor ? pm_format(writer->arena, ", %s anchor", pm_vk_type(writer, anchor->dtype)) : "",
                  pm_text_string(&scope.body));
 }
 
@@ -154,8 +156,8 @@ void pm_vk_write_reductions(const pm_vk_site *site, bool row_has_lanes) {
     pm_scalar identity = pm_reduction_identity(reduction->op, dtype);
     pm_vk_write_reader(site, pm_format(writer->arena, "element%d", i), reduction->expr, identity);
     pm_text_printf(&writer->accessors, "\n%s reduced%d;\n", pm_vk_type(writer, dtype), i);
-    pm_text_printf(&calls, "\\\n  REDUCE(reduced%d, op_%s, %s, element%d) ", i,
-                   pm_scalar_op_describe(reduction->op)->name, pm_vk_literal(writer, dtype, identity), i);
+    pm_text_printf(&calls, "\\\n  REDUCE(reduced%d, %s, %s, element%d) ", i,
+                   pm_vk_op_name(writer, reduction->op, dtype), pm_vk_literal(writer, dtype, identity), i);
   }
   pm_vk_define(writer, "REDUCTIONS", "%s", pm_text_string(&calls));
   pm_vk_define(writer, "ROW_HAS_LANES", "%s", row_has_lanes ? "true" : "false");

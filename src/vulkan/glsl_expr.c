@@ -60,12 +60,16 @@ static bool needs_functions(pm_scalar_op op, pm_dtype dtype) {
   return pm_dtype_is_float(dtype) && op != PM_OP_DIV && pm_scalar_op_describe(op)->cost > 1;
 }
 
+const char *pm_vk_op_name(pm_vk_writer *writer, pm_scalar_op op, pm_dtype dtype) {
+  writer->uses_functions |= needs_functions(op, dtype);
+  return pm_format(writer->arena, "op_%s", pm_scalar_op_describe(op)->name);
+}
+
 static const char *op_call(pm_vk_writer *writer, const pm_expr *expr, const char *const *args) {
   if (expr->op == PM_OP_CAST) return cast_call(writer->arena, expr->dtype, args[0]);
   if (expr->op == PM_OP_NOT && expr->dtype == PM_BOOL) return pm_format(writer->arena, "1 - %s", args[0]);
-  writer->uses_functions |= needs_functions(expr->op, expr->dtype);
   pm_text call = {.arena = writer->arena};
-  pm_text_printf(&call, "op_%s", pm_scalar_op_describe(expr->op)->name);
+  pm_text_printf(&call, "%s", pm_vk_op_name(writer, expr->op, expr->args[expr->arg_count - 1]->dtype));
   for (int i = 0; i < expr->arg_count; i++) pm_text_printf(&call, "%s%s", i ? ", " : "(", args[i]);
   pm_text_printf(&call, ")");
   return pm_dtype_is_float(expr->dtype) ? call.data : rounded(writer->arena, expr->dtype, call.data);

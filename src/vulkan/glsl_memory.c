@@ -10,8 +10,8 @@ typedef struct address {
 } address;
 
 const char *pm_vk_type(pm_vk_writer *writer, pm_dtype dtype) {
-  writer->uses_int64 |= dtype == PM_INT64;
-  if (dtype == PM_INT64) return "long4";
+  writer->uses_int64 |= pm_vk_has_two_words(dtype);
+  if (pm_vk_has_two_words(dtype)) return "long4";
   return pm_dtype_is_float(dtype) ? "vec4" : "ivec4";
 }
 
@@ -63,7 +63,7 @@ static const char *load_vector(pm_vk_scope *scope, const address *at, const pm_i
                    words(scope, at, 4, pm_format(arena, "2 * (%s) + 1", position)));
 }
 
-/* One lane: a float from a texture, a uvec2 for int64, and else a uint with the element in its low bits. */
+/* One lane: a float from a texture, a uvec2 for 64 bits, and else a uint with the element in its low bits. */
 static const char *load_element(pm_vk_scope *scope, const address *at, int lane) {
   pm_arena *arena = scope->writer->arena;
   size_t size = pm_dtype_size(at->value->representation.dtype);
@@ -93,7 +93,7 @@ static const char *load_lanes(pm_vk_scope *scope, const address *at, const pm_ex
                               pm_guard_list guards, int distinct) {
   pm_arena *arena = scope->writer->arena;
   const pm_representation *representation = &at->value->representation;
-  const char *type = representation->dtype == PM_INT64 ? "uvec2" : "uint", *lanes[PM_VK_LANES];
+  const char *type = pm_vk_has_two_words(representation->dtype) ? "uvec2" : "uint", *lanes[PM_VK_LANES];
   if (representation->texture) type = "float";
   for (int lane = 0; lane < PM_VK_LANES; lane++) {
     lanes[lane] = lane ? lanes[0] : NULL;
@@ -102,7 +102,7 @@ static const char *load_lanes(pm_vk_scope *scope, const address *at, const pm_ex
     const char *element = load_element(scope, at, lane), *condition = pm_vk_condition(scope, guards, lane);
     lanes[lane] = pm_vk_local(scope, type, guarded(scope, condition, element, pm_format(arena, "%s(0)", type)));
   }
-  if (representation->dtype == PM_INT64) {
+  if (pm_vk_has_two_words(representation->dtype)) {
     return pm_format(arena, "decode_int64(uvec4(%s, %s), uvec4(%s, %s))", lanes[0], lanes[1], lanes[2], lanes[3]);
   }
   const char *list = pm_format(arena, "%s, %s, %s, %s", lanes[0], lanes[1], lanes[2], lanes[3]);
@@ -153,8 +153,9 @@ const char *pm_vk_load(pm_vk_scope *scope, const pm_expr *load, const char *cons
   if (!vector)
     return load_lanes(scope, &at, load, indices, pm_vk_join_guards(arena, guards, scope->lane_guards), PM_VK_LANES);
   name_data_coords(scope, load, indices, 0);
-  const char *zero =
-      load->dtype == PM_INT64 ? "long_of(0u, 0)" : pm_format(arena, "%s(0)", pm_vk_type(scope->writer, load->dtype));
+  const char *zero = pm_vk_has_two_words(load->dtype)
+                         ? "long_of(0u, 0)"
+                         : pm_format(arena, "%s(0)", pm_vk_type(scope->writer, load->dtype));
   const char *loaded = load_vector(scope, &at, vector);
   return guarded(scope, pm_vk_condition(scope, guards, 0), loaded, zero);
 }
@@ -189,7 +190,7 @@ static void store_vector(pm_vk_scope *scope, const address *at, const pm_index *
     const char *place = texel(scope, at, position, 0);
     pm_text_printf(&scope->body, "  imageStore(%s, %s(%s));\n", place, dtype == PM_FLOAT16 ? "round_float16" : "",
                    lanes);
-  } else if (dtype == PM_INT64) {
+  } else if (pm_vk_has_two_words(dtype)) {
     for (int half = 0; half < 2; half++) {
       const char *place = words(scope, at, 4, pm_format(arena, "2 * (%s) + %d", position, half));
       pm_text_printf(&scope->body, "  %s = uvec4(words_of(%s, %d), words_of(%s, %d));\n", place, lanes, 2 * half, lanes,
@@ -224,8 +225,8 @@ void pm_vk_store(pm_vk_scope *scope, pm_value *value, const pm_tuple *coords, co
     return;
   }
   for (int lane = 0; lane < (uses_lane(&at) ? PM_VK_LANES : 1); lane++) {
-    const char *bits = dtype == PM_INT64 ? pm_format(arena, "words_of(%s, %d)", lanes, lane)
-                                         : pm_format(arena, "%s[%d]", encode(arena, dtype, lanes), lane);
+    const char *bits = pm_vk_has_two_words(dtype) ? pm_format(arena, "words_of(%s, %d)", lanes, lane)
+                                                  : pm_format(arena, "%s[%d]", encode(arena, dtype, lanes), lane);
     write_statement(scope, lane, pm_format(arena, "%s = %s", load_element(scope, &at, lane), bits));
   }
 }
@@ -242,7 +243,7 @@ static void write_update(pm_vk_scope *scope, const address *at, pm_scalar_op op)
   writer->dispatch.operands.items[at->operand].atomic = true;
   pm_vk_define(writer, "TARGET(i)", "%s", words(scope, at, 1, "i"));
   pm_vk_define_number(writer, "ELEMENT_BITS", 8 * (int64_t)pm_dtype_size(dtype));
-  if (dtype != PM_INT64) {
+  if (!pm_vk_has_two_words(dtype)) {
     const char *name = pm_dtype_name(dtype);
     const char *result = pm_format(writer->arena, "op_%s(decode_%s(uvec4(old)), decode_%s(uvec4(bits)))",
                                    pm_scalar_op_describe(op)->name, name, name);
@@ -269,7 +270,8 @@ void pm_vk_scatter(pm_vk_scope *scope, const pm_expr *load, const char *const *i
   if (atomic) write_update(scope, &found.at, op);
   /* Updates of rank 0 have no lanes, and must count once. */
   int count = scope->writer->kernel->parts.items[0].domain.rank ? PM_VK_LANES : 1;
-  const char *all_bits = dtype == PM_INT64 ? NULL : pm_vk_local(scope, "uvec4", lane_bits(arena, dtype, lanes));
+  const char *all_bits =
+      pm_vk_has_two_words(dtype) ? NULL : pm_vk_local(scope, "uvec4", lane_bits(arena, dtype, lanes));
   for (int lane = 0; lane < count; lane++) {
     name_data_coords(scope, load, indices, lane);
     const char *bits =

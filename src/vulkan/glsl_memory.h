@@ -4,6 +4,8 @@
 
 #include "vulkan/glsl_index.h"
 
+/* int64 and float64 are both held as a long4, which needs no optional type. */
+static inline bool pm_vk_has_two_words(pm_dtype dtype) { return dtype == PM_INT64 || dtype == PM_FLOAT64; }
 /* "vec4", "ivec4" or "long4". */
 const char *pm_vk_type(pm_vk_writer *writer, pm_dtype dtype);
 
