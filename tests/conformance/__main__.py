@@ -1,21 +1,24 @@
 """The command behind `make conformance`. It fails if any sample is wrong or crashes."""
 
 import argparse
-import collections
 import fnmatch
-import logging
+import math
+import os
 import random
 import sys
-import warnings
-from collections.abc import Sequence
+import time
 from typing import get_args
 
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
 
-from conformance.samples import Entry, Verdict
+from conformance.report import line_for, print_summary
+from conformance.samples import Entry, Form
 from conformance.scope import reason_left_out
 from conformance.sweep import Record, Sweep
+from workers import prepare_torch
+
+FAULTS = ("wrong", "crashed")
 
 
 def parse_options() -> argparse.Namespace:
@@ -28,6 +31,15 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--samples", type=int, default=0, help="draw at most this many samples of each; 0 is all")
     parser.add_argument("--seed", type=int, default=0, help="sets the draws and the samples' values")
     parser.add_argument("--refusals", action="store_true", help="print refused samples too")
+    parser.add_argument("--records", default=os.devnull, help="a file for every sample that does not pass")
+    parser.add_argument("--jobs", type=int, default=1, help="how many worker processes to run")
+    parser.add_argument("--seconds", type=float, default=math.inf, help="stop after this long, sum up, and fail")
+    parser.add_argument(
+        "--form",
+        choices=get_args(Form),
+        default="compiled",
+        help="what pumice.compile loads, the plain export, or the export after run_decompositions",
+    )
     return parser.parse_args()
 
 
@@ -45,43 +57,34 @@ def choose_entries(options: argparse.Namespace) -> list[Entry]:
     return entries
 
 
-def print_summary(sweep: Sweep, records: Sequence[Record]) -> None:
-    print(f"\n{'device':12}{'dtype':10}" + "".join(f"{verdict:>9}" for verdict in get_args(Verdict)))
-    counts = collections.Counter((r.device, sweep.entries[r.entry].dtype, r.outcome.verdict) for r in records)
-    for device, dtype in sorted({key[:2] for key in counts}):
-        print(
-            f"{device:12}{dtype:10}" + "".join(f"{counts[device, dtype, verdict]:9}" for verdict in get_args(Verdict))
-        )
-    counted = {n for n, e in enumerate(sweep.entries) if e.dtype == "float32" and not reason_left_out(e.info.name)}
-    counted &= {record.entry for record in records}
-    for device in sweep.devices if counted else ():
-        short = counted & {r.entry for r in records if r.device == device and r.outcome.verdict != "passed"}
-        passed = len(counted) - len(short)
-        print(
-            f"\n{device}: {passed} of the {len(counted)} float32 entries that are in scope and export "
-            f"({passed / len(counted):.1%}) pass every sample that ran"
-        )
-        if short:
-            print("The others:", *sorted(sweep.entries[number].name for number in short))
+def collect(sweep: Sweep, options: argparse.Namespace) -> tuple[list[Record], bool]:
+    """The records, and whether the sweep ran to its end."""
+    records = []
+    deadline = time.monotonic() + options.seconds
+    with open(options.records, "w", buffering=1) as file:
+        for record in sweep.run(options.jobs):
+            records.append(record)
+            verdict = record.outcome.verdict
+            if verdict != "passed":
+                print(line_for(sweep, record), file=file)
+            if verdict in FAULTS or (verdict == "refused" and options.refusals):
+                print(line_for(sweep, record), flush=True)
+            if time.monotonic() > deadline:
+                return records, False
+    return records, True
 
 
 def main() -> int:
     options = parse_options()
-    warnings.simplefilter("ignore")
-    logging.disable(logging.CRITICAL)
-    torch.set_num_threads(1)
-    sweep = Sweep(choose_entries(options), options.devices, options.samples, options.seed)
-    records = []
-    for record in sweep.run():
-        records.append(record)
-        entry, (verdict, detail) = sweep.entries[record.entry], record.outcome
-        if verdict != "passed" and (options.refusals or verdict != "refused"):
-            where = f"{entry.name} {entry.dtype} sample {record.sample} on {record.device}"
-            print(f"{verdict}: {where}: {' '.join(detail.split())[:300]}", flush=True)
-    if not records:
+    prepare_torch()
+    sweep = Sweep(choose_entries(options), options.devices, options.form, options.samples, options.seed)
+    records, finished = collect(sweep, options)
+    if all(record.outcome.verdict == "unexported" for record in records):
         sys.exit("no sample matches the options and exports")
     print_summary(sweep, records)
-    return int(any(record.outcome.verdict in ("wrong", "crashed") for record in records))
+    if not finished:
+        print(f"Out of time, in entry {max(record.entry for record in records) + 1} of {len(sweep.entries)}")
+    return int(not finished or any(record.outcome.verdict in FAULTS for record in records))
 
 
 if __name__ == "__main__":

@@ -8,14 +8,18 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import torch
+from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
 from torch.utils import _pytree as pytree
 
 import pumice
 from conformance.scope import reason_left_out
-from pumice._export import archive_of
+from pumice._export import archive_of, saved
 
-Verdict = Literal["passed", "refused", "wrong", "crashed"]
-# An element may be off by this share of its own magnitude, plus a tenth of it of the tensor's largest or of 1.
+# "unexported" is a sample that PyTorch itself can't run, export or save.
+Verdict = Literal["passed", "refused", "wrong", "crashed", "unexported"]
+Form = Literal["compiled", "raw", "decomposed"]
+# An element may be off by this share of its own magnitude, plus a tenth of that share of 1.
+# Where elements are combined, and so may cancel, it is a tenth of that share of the tensor's largest.
 _TOLERANCES = {torch.float16: 1e-2, torch.bfloat16: 5e-2, torch.float32: 1e-4, torch.float64: 1e-4}
 
 # PyTorch does not say which of several equal elements these name, unless a sort is stable.
@@ -37,6 +41,10 @@ class Entry:
     @property
     def name(self) -> str:
         return str(self.info.full_name)
+
+    @property
+    def is_elementwise(self) -> bool:
+        return isinstance(self.info, UnaryUfuncInfo | BinaryUfuncInfo)
 
     def draw(self, cap: int, seed: int) -> list[tuple[int, Any]]:
         """Up to `cap` samples with their numbers, or all for a cap of 0."""
@@ -61,16 +69,23 @@ class SampleModule(torch.nn.Module):
             return entry.info.op(*args, **kwargs)
 
         self.forward = call
-        self.fresh_inputs = lambda: tuple(copy.deepcopy(leaves[place].detach()) for place in places)
+        self._tensors = tuple(leaves[place].detach() for place in places)
+
+    def fresh_inputs(self) -> tuple[Any, ...]:
+        return tuple(map(copy.deepcopy, self._tensors))
 
 
-def _difference(actual: Any, expected: Any, check_values: bool) -> str | None:
+def described(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
+def _difference(actual: Any, expected: Any, entry: Entry) -> str | None:
     if not isinstance(expected, torch.Tensor):
         return None if repr(actual) == repr(expected) else f"{actual!r}, not {expected!r}"
     tolerance = _TOLERANCES.get(expected.dtype, 0)
     finite = expected.double().nan_to_num(0, 0, 0).abs()
-    scale = max(1, finite.max().item()) if finite.numel() else 1
-    if not check_values:
+    scale = max(1, finite.max().item()) if finite.numel() and not entry.is_elementwise else 1
+    if reason_left_out(entry.name) == "uninitialised":
         actual, expected = torch.zeros_like(actual), torch.zeros_like(expected)
     try:
         torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance * scale / 10, equal_nan=True)
@@ -94,13 +109,15 @@ def _name_equal_elements(x: Any, actual: Any, expected: Any) -> bool:
 class Case:
     """A sample with its eager results and its export. Making one raises if PyTorch can't do either."""
 
-    def __init__(self, entry: Entry, sample: Any) -> None:
+    def __init__(self, entry: Entry, sample: Any, form: Form) -> None:
+        self._entry = entry
         self._module = SampleModule(entry, sample)
-        self._check_values = reason_left_out(entry.name) != "uninitialised"
         self._expected = self._call(self._module, self._module.fresh_inputs())
         free_in_ties = entry.name in _FREE_IN_TIES and not sample.kwargs.get("stable")
         self._positions_result = (0 if entry.name == "argsort" else 1) if free_in_ties else None
-        self._program = torch.export.export(self._module, self._module.fresh_inputs())
+        program = torch.export.export(self._module, self._module.fresh_inputs())
+        self._program = program.run_decompositions() if form == "decomposed" else program
+        self._archive_of = archive_of if form == "compiled" else saved
 
     @staticmethod
     def _call(function: Any, inputs: Sequence[Any]) -> list[Any]:
@@ -109,12 +126,11 @@ class Case:
         return [torch.from_numpy(x) if hasattr(x, "__array_interface__") else x for x in results] + list(inputs)
 
     def judge(self, devices: Sequence[str]) -> Iterator[Outcome]:
-        """One outcome for each device, or none if PyTorch can't save the export."""
+        """One outcome for each device."""
         try:
-            archive = archive_of(self._program)
+            archive = self._archive_of(self._program)
         except Exception as error:
-            if self._can_be_saved():
-                yield from [Outcome("crashed", f"{type(error).__name__}: {error}")] * len(devices)
+            yield from [Outcome("crashed" if self._can_be_saved() else "unexported", described(error))] * len(devices)
             return
         for device in devices:
             yield self._judge_on(archive, device)
@@ -133,10 +149,12 @@ class Case:
         except pumice.Error as error:
             failed = error.status in (pumice.Status.INTERNAL, pumice.Status.DEVICE, pumice.Status.MEMORY)
             return Outcome("crashed" if failed else "refused", str(error))
+        except Exception as error:
+            return Outcome("crashed", described(error))
         if len(actual) != len(self._expected):
             return Outcome("wrong", "the number of results differs")
         for number, pair in enumerate(zip(actual, self._expected, strict=True)):
-            difference = _difference(*pair, self._check_values)
+            difference = _difference(*pair, self._entry)
             if difference and not (
                 number == self._positions_result and _name_equal_elements(self._expected[-1], *pair)
             ):

@@ -1,15 +1,17 @@
-"""Running samples in a worker process, which is replaced when one of them kills it or hangs."""
+"""Dealing the samples out to workers, and going on after one that kills its worker."""
 
+import collections
 import dataclasses
-import multiprocessing
+import functools
 from collections.abc import Iterator, Sequence
-from multiprocessing.connection import Connection
 from typing import NamedTuple
 
-from conformance.samples import Case, Entry, Outcome
+from conformance.samples import Case, Entry, Form, Outcome, described
 from pumice._device import open_device
+from workers import Died, run_jobs
 
-_PATIENCE_SECONDS = 300
+_PATIENCE_SECONDS = 120
+_SAMPLES_IN_A_JOB = 64
 
 
 class Record(NamedTuple):
@@ -19,66 +21,67 @@ class Record(NamedTuple):
     outcome: Outcome
 
 
-class _Started(NamedTuple):
+class _Job(NamedTuple):
+    """Some of an entry's drawn samples, by their places in the draw."""
+
     entry: int
+    first: int
+    end: int
+
+
+class _Drawn(NamedTuple):
+    total: int
+
+
+class _Started(NamedTuple):
+    place: int
     sample: int
+
+
+# A worker keeps its devices open, since opening one costs more than a sample does.
+_hold_open = functools.cache(open_device)
 
 
 @dataclasses.dataclass(frozen=True)
 class Sweep:
     entries: Sequence[Entry]
     devices: Sequence[str]
+    form: Form
     cap: int
     seed: int
 
-    def run(self) -> Iterator[Record]:
-        """A record for each device and each sample that PyTorch can run and export."""
-        last = _Started(0, -1)
-        while True:
-            # A forked worker starts at once, with PyTorch and its OpInfo table loaded.
-            context = multiprocessing.get_context("fork")
-            reader, writer = context.Pipe(duplex=False)
-            worker = context.Process(target=self._work, args=(writer, last), daemon=True)
-            worker.start()
-            writer.close()
-            waiting: list[str] = []
-            for message in _messages(reader):
-                if isinstance(message, _Started):
-                    last, waiting = message, list(self.devices)
-                elif message is None:
-                    worker.join()
-                    return
-                else:
-                    yield Record(*last, waiting.pop(0), message)
-            worker.kill()
-            worker.join()
-            if not waiting:
-                raise RuntimeError(f"the worker ended between samples, with status {worker.exitcode}")
-            for device in waiting:
-                yield Record(*last, device, Outcome("crashed", f"the worker ended with status {worker.exitcode}"))
+    def run(self, workers: int) -> Iterator[Record]:
+        """A record for each device and each sample."""
+        jobs = collections.deque(_Job(number, 0, _SAMPLES_IN_A_JOB) for number in range(len(self.entries)))
+        progress: dict[_Job, tuple[_Started, list[str]]] = {}
+        for job, message in run_jobs(self._work, jobs, workers, _PATIENCE_SECONDS):
+            if isinstance(message, _Drawn):
+                rest = range(job.end, message.total, _SAMPLES_IN_A_JOB)
+                jobs.extendleft(_Job(job.entry, first, first + _SAMPLES_IN_A_JOB) for first in rest)
+            elif isinstance(message, _Started):
+                progress[job] = message, list(self.devices)
+            elif isinstance(message, Died):
+                started, waiting = progress.get(job, (_Started(job.end, -1), []))
+                for device in waiting or self.devices:
+                    yield Record(job.entry, started.sample, device, Outcome("crashed", message.cause))
+                if started.place + 1 < job.end:
+                    jobs.appendleft(job._replace(first=started.place + 1))
+            else:
+                started, waiting = progress[job]
+                yield Record(job.entry, started.sample, waiting.pop(0), message)
 
-    def _work(self, writer: Connection, after: _Started) -> None:
-        held_open = [open_device(device, "native", "", 1) for device in self.devices]
-        for number in range(after.entry, len(self.entries)):
-            entry = self.entries[number]
-            for sample_number, sample in entry.draw(self.cap, self.seed):
-                if (number, sample_number) <= after:
-                    continue
-                writer.send(_Started(number, sample_number))
-                try:
-                    case = Case(entry, sample)
-                except Exception:
-                    continue
-                for outcome in case.judge(self.devices):
-                    writer.send(outcome)
-        held_open.clear()
-        writer.send(None)
-
-
-def _messages(reader: Connection) -> Iterator[_Started | Outcome | None]:
-    with reader:
-        try:
-            while reader.poll(_PATIENCE_SECONDS):
-                yield reader.recv()
-        except EOFError:
-            return
+    def _work(self, job: _Job) -> Iterator[_Drawn | _Started | Outcome]:
+        for device in self.devices:
+            _hold_open(device, "native", "", 1)
+        entry = self.entries[job.entry]
+        samples = entry.draw(self.cap, self.seed)
+        if job.first == 0:
+            yield _Drawn(len(samples))
+        for place, (number, sample) in enumerate(samples[job.first : job.end], job.first):
+            yield _Started(place, number)
+            try:
+                case = Case(entry, sample, self.form)
+            except Exception as error:
+                yield from [Outcome("unexported", described(error))] * len(self.devices)
+            else:
+                yield from case.judge(self.devices)
