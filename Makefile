@@ -1,5 +1,5 @@
 # Short names for the scripts. docs/building.md describes them.
-.PHONY: build demo test conformance lint bench accuracy clean python
+.PHONY: build demo test conformance architectures lint bench accuracy clean python
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -17,6 +17,9 @@ test: python
 
 conformance: build python
 	@PYTHONPATH=tests .venv/bin/python -m conformance $(ARGS)
+
+architectures: build python
+	@PYTHONPATH=tests .venv/bin/python -m architectures $(ARGS)
 
 lint: python
 	@scripts/setup-system test

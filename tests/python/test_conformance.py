@@ -1,4 +1,4 @@
-"""A slice of `make conformance`, and the sweep's own verdicts."""
+"""Slices of `make conformance` and `make architectures`, and the sweep's own verdicts."""
 
 import os
 import re
@@ -15,8 +15,8 @@ def run_python(*arguments):
 
 
 def counts_in(report):
-    """Passed, refused, wrong and crashed, for each device and dtype."""
-    rows = re.findall(r"(?m)^(\w+) +(\w+)((?: +\d+){4})$", report)
+    """Passed, refused, wrong, crashed and unexported, for each device and dtype."""
+    rows = re.findall(r"(?m)^(\w+) +(\w+)((?: +\d+){5})$", report)
     return {(device, dtype): [int(count) for count in counts.split()] for device, dtype, counts in rows}
 
 
@@ -25,9 +25,15 @@ def test_a_seeded_slice_of_opinfo():
     assert done.returncode == 0, done.stdout + done.stderr
     counts = counts_in(done.stdout)
     assert counts.keys() == {(d, t) for d in DEVICES for t in ("float32", "float16", "int64", "bool")}
-    passed, refused, wrong, crashed = map(sum, zip(*counts.values(), strict=True))
+    passed, refused, wrong, crashed, unexported = map(sum, zip(*counts.values(), strict=True))
     assert (wrong, crashed) == (0, 0)
-    assert passed > 9 * refused
+    assert passed > 9 * (refused + unexported)
+
+
+def test_a_few_architectures():
+    done = run_python("-m", "architectures", "--forms=raw", "gpt2", "t5", "wav2vec2", "yolos")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "4 of 4 pass" in done.stdout
 
 
 FAULTY_LIBRARY = """
@@ -38,6 +44,8 @@ from conformance.__main__ import main
 load, call = pumice.load, pumice.Model.__call__
 
 def faulty_load(archive, **options):
+    if b"aten.abs." in archive:
+        raise pumice.Error("no abs", pumice.Status.UNSUPPORTED)
     if b"aten.cos." in archive:
         os._exit(3)
     return load(archive, **options)
@@ -51,9 +59,11 @@ sys.exit(main())
 """
 
 
-def test_the_sweep_tells_its_verdicts_apart_and_outlives_a_crash():
-    options = ["--devices=reference", "--dtypes=float32", "--samples=1", "--ops", "cos", "neg", "nonzero", "sin"]
-    done = run_python("-c", FAULTY_LIBRARY, *options)
+def test_the_sweep_tells_its_verdicts_apart_and_outlives_a_crash(tmp_path):
+    options = ["--devices=reference", "--dtypes=float32", "--samples=1", "--ops", "abs", "cos", "neg", "sin"]
+    done = run_python("-c", FAULTY_LIBRARY, "--jobs=2", f"--records={tmp_path}/records", *options)
     assert done.returncode == 1, done.stdout + done.stderr
-    assert counts_in(done.stdout) == {("reference", "float32"): [1, 1, 1, 1]}
+    assert counts_in(done.stdout) == {("reference", "float32"): [1, 1, 1, 1, 0]}
+    records = sorted(line.split()[:2] for line in (tmp_path / "records").read_text().splitlines())
+    assert records == [["crashed:", "cos"], ["refused:", "abs"], ["wrong:", "neg"]]
     assert "1 of the 4 float32 entries" in done.stdout
