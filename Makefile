@@ -1,5 +1,5 @@
 # Short names for the scripts. docs/building.md describes them.
-.PHONY: build demo test conformance architectures lint bench accuracy clean python
+.PHONY: build demo test conformance architectures random-graphs lint bench accuracy clean python
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -20,6 +20,9 @@ conformance: build python
 
 architectures: build python
 	@PYTHONPATH=tests .venv/bin/python -m architectures $(ARGS)
+
+random-graphs: build python
+	@PYTHONPATH=tests .venv/bin/python -m random_graphs $(ARGS)
 
 lint: python
 	@scripts/setup-system test

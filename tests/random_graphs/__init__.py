@@ -1,0 +1,1 @@
+"""Seeded random PyTorch programs, which Pumice must run as eager PyTorch does."""
