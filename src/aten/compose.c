@@ -87,6 +87,12 @@ pm_node *pm_aten_scale(pm_node *x, double factor) { return factor == 1 ? x : pm_
 
 pm_node *pm_aten_reciprocal(pm_node *x) { return pm_aten_div(pm_build_fill_like(x, 1), x); }
 
+pm_node *pm_aten_is_negative(pm_node *x) {
+  pm_node *below = pm_aten_with(PM_OP_LT, x, 0);
+  if (!pm_dtype_is_float(x->dtype)) return below;
+  return pm_aten_binary(PM_OP_OR, below, pm_aten_with(PM_OP_LT, pm_aten_reciprocal(x), 0));
+}
+
 pm_node *pm_aten_reduce(pm_scalar_op op, pm_node *x, uint32_t axes) {
   return axes ? pm_build_reduce(pm_aten_op_on(op, x->dtype), x, axes) : x;
 }

@@ -72,6 +72,8 @@ static inline pm_node *pm_aten_square(pm_node *x) { return pm_build_binary(PM_OP
 /* x * factor, which is `x` itself for a factor of 1. */
 pm_node *pm_aten_scale(pm_node *x, double factor);
 pm_node *pm_aten_reciprocal(pm_node *x);
+/* -0 counts, and NaN does not. */
+pm_node *pm_aten_is_negative(pm_node *x);
 
 /* These keep the axes, with an extent of 1. */
 pm_node *pm_aten_reduce(pm_scalar_op op, pm_node *x, uint32_t axes);

@@ -18,25 +18,18 @@ static float_format format_of(pm_dtype dtype) {
   }
 }
 
-/* -0 counts, and NaN does not. */
-static pm_node *is_negative(pm_node *x) {
-  pm_node *below = pm_aten_with(PM_OP_LT, x, 0);
-  if (!pm_dtype_is_float(x->dtype)) return below;
-  return pm_aten_binary(PM_OP_OR, below, pm_aten_with(PM_OP_LT, pm_aten_reciprocal(x), 0));
-}
-
 static pm_node *either(pm_node *condition, double if_true, double if_false, pm_node *like) {
   pm_node *first = pm_build_fill_like(like, if_true);
   return pm_aten_select(condition, first, pm_build_fill_like(like, if_false));
 }
 
-static pm_node *lower_signbit(const pm_call *call) { return is_negative(pm_arg_self(call)); }
+static pm_node *lower_signbit(const pm_call *call) { return pm_aten_is_negative(pm_arg_self(call)); }
 
 static pm_node *lower_copysign(const pm_call *call) {
   pm_dtype dtype = pm_aten_float_dtype(pm_call_result_dtype(call, 2));
   pm_node *magnitude = pm_build_unary(PM_OP_ABS, pm_call_operand(call, 0, dtype));
   pm_node *negated = pm_build_unary(PM_OP_NEG, magnitude);
-  return pm_aten_select(is_negative(pm_call_operand(call, 1, dtype)), negated, magnitude);
+  return pm_aten_select(pm_aten_is_negative(pm_call_operand(call, 1, dtype)), negated, magnitude);
 }
 
 static pm_node *lower_angle(const pm_call *call) {

@@ -1,6 +1,6 @@
 #include "aten/tensor.h"
 
-#include "aten/compose.h"
+#include "aten/indexing.h"
 
 pm_aten_tensor *pm_aten_tensor_create(pm_arena *arena, pm_node *contents) {
   pm_aten_tensor *tensor = PM_NEW(arena, pm_aten_tensor);
@@ -97,7 +97,7 @@ static pm_node *write_diagonal(int64_t offset, pm_node *whole, pm_node *part) {
   return overlay(whole, pm_build_reshape(part, shape), coords);
 }
 
-/* What the parent holds once its view holds `contents`. */
+/* What the parent holds once its view, which is no MAP, holds `contents`. */
 static pm_node *write_through(const pm_aten_view *view, pm_aten_tensor *parent, pm_node *contents) {
   int inverse[PM_MAX_AXES];
   switch (view->kind) {
@@ -106,16 +106,55 @@ static pm_node *write_through(const pm_aten_view *view, pm_aten_tensor *parent, 
       for (int axis = 0; axis < contents->shape.rank; axis++) inverse[view->order[axis]] = axis;
       return pm_build_permute(contents, inverse);
     case PM_VIEW_SLICE: return write_slice(view, pm_aten_read(parent), contents);
-    case PM_VIEW_DIAGONAL: return write_diagonal(view->offset, pm_aten_read(parent), contents);
-    default:
-      pm_raise(PM_ERROR_UNSUPPORTED,
-               "writing through a view made by expand, unfold or as_strided is not supported; clone it first");
+    default: return write_diagonal(view->offset, pm_aten_read(parent), contents);
   }
+}
+
+/* For each element of `tensor`, its row-major position in `ancestor`. */
+static pm_node *positions_in(const pm_aten_tensor *ancestor, const pm_aten_tensor *tensor, pm_region *region) {
+  if (tensor != ancestor) return read_through(&tensor->view, positions_in(ancestor, tensor->parent, region));
+  pm_tuple shape = *pm_aten_shape(ancestor), coords = pm_shape_coords(&shape);
+  return pm_build_index(region, shape, pm_shape_flatten(region->graph->pool, &shape, &coords));
+}
+
+static pm_node *is_identical(pm_node *a, pm_node *b) {
+  pm_node *equal = pm_aten_binary(PM_OP_EQ, a, b);
+  if (!pm_dtype_is_float(a->dtype)) return equal;
+  equal = pm_aten_binary(PM_OP_AND, equal, pm_aten_binary(PM_OP_EQ, pm_aten_is_negative(a), pm_aten_is_negative(b)));
+  return pm_aten_binary(PM_OP_OR, equal, pm_aten_binary(PM_OP_AND, pm_aten_is_nan(a), pm_aten_is_nan(b)));
+}
+
+/* What `ancestor` holds once `tensor` holds `contents`. The tensor may have an element twice, and a write by index or
+ * by mask may have changed one copy alone. So the elements that stay as they were go to a spare place. */
+static pm_node *write_changes(pm_aten_tensor *ancestor, pm_aten_tensor *tensor, pm_node *contents) {
+  pm_node *flat = pm_aten_flatten(pm_aten_read(ancestor));
+  const pm_index *count = flat->shape.at[0];
+  pm_node *positions = pm_build_select(is_identical(contents, pm_aten_read(tensor)),
+                                       pm_build_index(contents->region, contents->shape, count),
+                                       positions_in(ancestor, tensor, contents->region));
+  flat = pm_aten_lengthen(flat, 0, pm_index_offset(count, 1));
+  pm_selection selection = pm_select_slices(flat, 0, positions, PM_KNOWN_INSIDE);
+  flat = pm_selection_write(PM_OP_REPLACE, flat, &selection, contents);
+  return pm_build_reshape(pm_aten_head(flat, 0, count), *pm_aten_shape(ancestor));
+}
+
+/* The parent of the MAP view that is nearest to the base, or NULL if the tensor comes from none. */
+static pm_aten_tensor *above_maps(const pm_aten_tensor *tensor) {
+  pm_aten_tensor *found = NULL;
+  for (; tensor->parent; tensor = tensor->parent) {
+    if (tensor->view.kind == PM_VIEW_MAP) found = tensor->parent;
+  }
+  return found;
 }
 
 void pm_aten_write(pm_aten_tensor *tensor, pm_node *contents) {
   int version = tensor->base->version + 1;
   contents = pm_aten_expand(pm_build_cast(contents, tensor->node->dtype), tensor->node->shape);
+  pm_aten_tensor *ancestor = above_maps(tensor);
+  if (ancestor) {
+    contents = write_changes(ancestor, tensor, contents);
+    tensor = ancestor;
+  }
   for (;; tensor = tensor->parent) {
     pm_node *next = tensor->parent ? write_through(&tensor->view, tensor->parent, contents) : NULL;
     tensor->node = contents;

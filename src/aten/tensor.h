@@ -7,7 +7,7 @@
 
 typedef struct pm_aten_tensor pm_aten_tensor;
 
-/* How a view derives from its parent. A write can go back through any kind but MAP. */
+/* How a view derives from its parent. Only a MAP can hold an element twice. */
 typedef struct pm_aten_view {
   enum { PM_VIEW_RESHAPE, PM_VIEW_PERMUTE, PM_VIEW_SLICE, PM_VIEW_DIAGONAL, PM_VIEW_MAP } kind;
   pm_tuple shape;         /* RESHAPE and MAP */
