@@ -214,6 +214,15 @@ static pm_node *share_heads(pm_node *x, const pm_node *query) {
   return pm_build_view(x, shape, coords);
 }
 
+/* The primitive's scale is a constant, so one that depends on a dynamic size goes into the queries. */
+static double attention_scale(const pm_call *call, const pm_index *depth, pm_node **q) {
+  if (pm_arg_given(call, "scale")) return pm_arg_float(call, "scale");
+  if (pm_index_is_constant(depth)) return 1 / sqrt((double)depth->constant);
+  pm_node *wide = pm_aten_widen(*q), *size = pm_aten_index_as(call->region, (pm_tuple){0}, depth, wide->dtype);
+  *q = pm_build_cast(pm_aten_mul(wide, pm_build_unary(PM_OP_RSQRT, size)), (*q)->dtype);
+  return 1;
+}
+
 static pm_node *lower_attention(const pm_call *call) {
   if (pm_arg_float(call, "dropout_p") != 0) {
     pm_raise(PM_ERROR_UNSUPPORTED, "attention with dropout is not supported; call .eval() before exporting");
@@ -231,8 +240,7 @@ static pm_node *lower_attention(const pm_call *call) {
                  *depth = pm_extent_from_end(q, 1);
   pm_attention_attributes attention = {0};
   attention.causal = pm_arg_flag(call, "is_causal");
-  attention.scale = pm_arg_given(call, "scale") ? pm_arg_float(call, "scale")
-                                                : 1 / sqrt(pm_value_float(pm_aten_of_size(depth), "head size"));
+  attention.scale = attention_scale(call, depth, &q);
   pm_node *mask = pm_arg_given(call, "attn_mask") ? pm_arg_node(call, "attn_mask") : NULL;
   if (mask) mask = as_matrices(mask->dtype == PM_BOOL ? mask : pm_build_cast(mask, q->dtype), batch, queries, keys);
   q = as_matrices(q, batch, queries, depth);

@@ -224,13 +224,9 @@ static pm_aten_tensor *storage_of(pm_aten_tensor *x) {
 static const pm_index *strided_position(const pm_call *call, pm_aten_tensor *x, pm_aten_tensor *storage) {
   pm_tuple shape = pm_arg_sizes(call, "size"), strides = pm_arg_sizes(call, "stride"), coords = pm_shape_coords(&shape);
   if (strides.rank != shape.rank) pm_raise(PM_ERROR_FORMAT, "size and stride differ in length");
-  const pm_index *position = pm_index_constant(call->pool, x->layout.offset), *zero = pm_index_constant(call->pool, 0);
-  if (pm_arg_given(call, "storage_offset")) {
-    position = pm_arg_size(call, "storage_offset");
-  } else if (x != x->base &&
-             (!x->layout.known || (x->layout.offset != 0 && !pm_shape_is_static(pm_aten_shape(storage))))) {
-    pm_raise(PM_ERROR_UNSUPPORTED, "a view with a dynamic storage offset is not supported");
-  }
+  const pm_index *zero = pm_index_constant(call->pool, 0);
+  const pm_index *position =
+      pm_arg_given(call, "storage_offset") ? pm_arg_size(call, "storage_offset") : pm_aten_storage_offset(x, storage);
   pm_aten_require_le(call->region, zero, position);
   const pm_index *end = pm_index_offset(position, 1);
   for (int axis = 0; axis < shape.rank; axis++) {

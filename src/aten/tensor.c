@@ -110,11 +110,15 @@ static pm_node *write_through(const pm_aten_view *view, pm_aten_tensor *parent, 
   }
 }
 
-/* For each element of `tensor`, its row-major position in `ancestor`. */
-static pm_node *positions_in(const pm_aten_tensor *ancestor, const pm_aten_tensor *tensor, pm_region *region) {
-  if (tensor != ancestor) return read_through(&tensor->view, positions_in(ancestor, tensor->parent, region));
-  pm_tuple shape = *pm_aten_shape(ancestor), coords = pm_shape_coords(&shape);
-  return pm_build_index(region, shape, pm_shape_flatten(region->graph->pool, &shape, &coords));
+/* What `tensor` would hold if `ancestor` held `contents`. */
+static pm_node *derive(const pm_aten_tensor *tensor, const pm_aten_tensor *ancestor, pm_node *contents) {
+  return tensor == ancestor ? contents : read_through(&tensor->view, derive(tensor->parent, ancestor, contents));
+}
+
+/* Numbers the elements in row-major order. */
+static pm_node *numbered(const pm_node *like) {
+  pm_tuple coords = pm_shape_coords(&like->shape);
+  return pm_build_index(like->region, like->shape, pm_shape_flatten(pm_pool_of(like), &like->shape, &coords));
 }
 
 static pm_node *is_identical(pm_node *a, pm_node *b) {
@@ -131,7 +135,7 @@ static pm_node *write_changes(pm_aten_tensor *ancestor, pm_aten_tensor *tensor, 
   const pm_index *count = flat->shape.at[0];
   pm_node *positions = pm_build_select(is_identical(contents, pm_aten_read(tensor)),
                                        pm_build_index(contents->region, contents->shape, count),
-                                       positions_in(ancestor, tensor, contents->region));
+                                       derive(tensor, ancestor, numbered(ancestor->node)));
   flat = pm_aten_lengthen(flat, 0, pm_index_offset(count, 1));
   pm_selection selection = pm_select_slices(flat, 0, positions, PM_KNOWN_INSIDE);
   flat = pm_selection_write(PM_OP_REPLACE, flat, &selection, contents);
@@ -162,6 +166,16 @@ void pm_aten_write(pm_aten_tensor *tensor, pm_node *contents) {
     if (!next) return;
     contents = next;
   }
+}
+
+const pm_index *pm_aten_storage_offset(const pm_aten_tensor *tensor, pm_aten_tensor *storage) {
+  pm_node *positions = numbered(storage->node);
+  if (storage->parent) positions = write_through(&storage->view, storage->parent, positions);
+  positions = derive(tensor, tensor->base, positions);
+  pm_tuple origin = pm_shape_of(pm_pool_of(positions), positions->shape.rank, (int64_t[PM_MAX_AXES]){0});
+  if (positions->primitive == PM_FILL) return pm_index_constant(pm_pool_of(positions), positions->as.scalar.i);
+  PM_ASSERT(positions->primitive == PM_INDEX);
+  return pm_index_substitute(positions->as.index, &origin);
 }
 
 bool pm_aten_dense_order(const pm_tuple *shape, const int64_t *strides, int *out_order) {

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch.export import Dim
 
 from support import DEVICES, Function, assert_matches_eager
@@ -29,3 +30,23 @@ def writes_through_overlapping_views(x, i):
 def test_writes_through_unfold_expand_and_as_strided(device):
     calls = [(torch.randn(3, n), torch.tensor([2, 0])) for n in (6, 10)]
     assert_matches_eager(writes_through_overlapping_views, calls, dynamic=({1: Dim.AUTO}, None), device=device)
+
+
+@Function
+def strides_from_a_dynamic_offset(x):
+    return x[1:, -2:].as_strided((2, 2), (1, 2)), (x.t() * 2)[1:, 1].as_strided((3,), (2,))
+
+
+@every_device
+def test_as_strided_starts_at_a_views_dynamic_offset(device):
+    calls = [torch.randn(3, n) for n in (6, 9)]
+    assert_matches_eager(strides_from_a_dynamic_offset, calls, dynamic=({1: Dim.DYNAMIC},), device=device)
+
+
+attends_to_itself = Function(lambda x: F.scaled_dot_product_attention(x, x, x))
+
+
+@every_device
+def test_attention_with_a_dynamic_head_size(device):
+    calls = [torch.randn(2, 3, n) for n in (6, 9)]
+    assert_matches_eager(attends_to_itself, calls, dynamic=({2: Dim.DYNAMIC},), device=device)

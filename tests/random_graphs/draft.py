@@ -155,6 +155,8 @@ class Draft:
             f"{function}({seed + call}, {tuple(size[call] for size in shape)}, {dtype}, {first}, {second})"
             for call, (first, second) in enumerate(arguments)
         ]
+        if len(shape) > 1 and self.chance(0.1):
+            sources = [f"{source}.mT.contiguous().mT" for source in sources]
         name = self._name("x" if role == "input" else role[0])
         self.leaves.append(Leaf(name, role, shape, tuple(sources)))
         return Variable(name, dtype, shape)

@@ -4,7 +4,7 @@ import math
 
 from random_graphs.draft import NUMBERS, Draft, Recipe, at_least, replaced, size_source
 from random_graphs.program import Kind, Shape, Size, fixed, is_fixed, tuple_source
-from random_graphs.rehearsal import Variable
+from random_graphs.rehearsal import Variable, require
 from random_graphs.values import FLOATS, INTEGERS
 
 
@@ -45,6 +45,15 @@ def slice_by_size(d: Draft) -> str:
     axis, size = d.between(0, x.rank - 1), f"{other}.size({d.axis(other)})"
     part = d.one_of(f":{size}", f"{size} // 2:", f":{size} - 1", f"-{size}:", f"{size} - 1", f"1:{size}:2")
     return f"{x}[{':, ' * axis}{part}]"
+
+
+def rearrange_by_size(d: Draft) -> str:
+    x, other = d.pick(ranks=at_least(1)), d.pick(ranks=at_least(1))
+    axis, size = d.axis(x), f"{other}.size({d.axis(other)})"
+    size = d.one_of(size, f"{size} // 2", f"{size} - 2")
+    forms = ("{x}.roll({size}, {axis})", "F.pad({x}, ({size}, 1))", "{x}.repeat({size}, {ones})", "{x}.tril({size})")
+    others = ("{x}.narrow({axis}, 1, {size})", "{x}.unfold({axis}, {size}, 1)", "{x}.topk({size}, {axis})[0]")
+    return d.one_of(*forms, *others).format(x=x, axis=axis, size=size, ones="1, " * x.rank)
 
 
 def narrow(d: Draft) -> str:
@@ -119,9 +128,11 @@ def split(d: Draft) -> str:
 
 def as_strided(d: Draft) -> str:
     x = d.pick(ranks=at_least(1))
-    # Which element lies where is specified only for the storage of a leaf or of a contiguous copy.
-    owner = d.rehearsal.aliases(x.name)[0] if x.name in d.rehearsal.variables else x.name
-    base = f"{x}.clone(memory_format=torch.contiguous_format)" if owner.startswith("v") else x.name
+    # An export may give a result another layout than eager PyTorch does, unless that is the plain one.
+    require(x.name in d.rehearsal.variables and fixed(0) not in x.shape)
+    owner = d.rehearsal.aliases(x.name)[0]
+    is_specified = not owner.startswith("v") or d.rehearsal.example(owner).is_contiguous()
+    base = x.name if is_specified else f"{x}.clone(memory_format=torch.contiguous_format)"
     sizes = [d.between(1, 4) for _ in range(d.between(1, 3))]
     return f"{base}.as_strided({sizes}, {[d.between(0, 7) for _ in sizes]}{d.one_of('', ', 0', ', 1', ', 3')})"
 
@@ -224,6 +235,7 @@ def update_smoothly(d: Draft) -> str:
 RECIPES = [
     Recipe(subscript, 8),
     Recipe(slice_by_size, 1),
+    Recipe(rearrange_by_size, 1),
     Recipe(narrow, 1),
     Recipe(permute, 5),
     Recipe(reshape, 4),

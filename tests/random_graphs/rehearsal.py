@@ -8,6 +8,7 @@ its result unspecified. So whatever disagreement a program shows is a fault.
 import dataclasses
 import functools
 import math
+import zlib
 from types import CodeType
 from typing import Any
 
@@ -88,7 +89,7 @@ class _Call:
         self.shadow: dict[str, Any] = NAMES | dict.fromkeys(FLOATS, torch.float64)
         self.names: list[str] = []
         self.rounded: set[int] = set()
-        self.noise = torch.Generator().manual_seed(number)
+        self.noise = torch.Generator()
 
     def is_exact(self, name: str) -> bool:
         return _storage(self.real[name]) not in self.rounded
@@ -120,6 +121,7 @@ class _Call:
             raise Unfit from error
         self._check_integers([*statement.operands, *statement.results])
         exact = exact and statement.kind != Kind.SMOOTH
+        self.noise.manual_seed(zlib.crc32(str(statement).encode(), self.number))
         for name in statement.results:
             require(self.real[name].numel() <= MAX_ELEMENTS and self.real[name].dim() <= MAX_RANK)
             if not self.aliases(name):
