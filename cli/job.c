@@ -18,6 +18,7 @@ static void load(job *opened, const options *parsed) {
                                     .storage_seed = parsed->storage_seed,
                                     .cpu_ops = parsed->cpu_ops,
                                     .disable = parsed->disable,
+                                    .require_gpu = parsed->require_gpu,
                                     .cancel = cancel_on_interrupt()};
   double start = now_ms();
   check(pm_device_open(&device_options, &opened->device));

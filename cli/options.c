@@ -19,6 +19,7 @@ typedef enum option_id {
   STORAGE,
   LIMITS,
   CPU_OPS,
+  REQUIRE_GPU,
   THREADS,
   METHOD,
   CACHE_DIR,
@@ -51,6 +52,7 @@ static const struct option_row {
     [LIMITS] = {"--limits", "NAME", "native (default), or minimum to use only what\nVulkan 1.1 guarantees",
                 MODEL_OPTIONS},
     [CPU_OPS] = {"--cpu-ops", "OP,...", "ATen ops to keep off the GPU, as in aten.index.Tensor", MODEL_OPTIONS},
+    [REQUIRE_GPU] = {"--require-gpu", NULL, "fail if any node would run on the CPU", MODEL_OPTIONS},
     [THREADS] = {"--threads", "N", "CPU threads (default: one a core)", MODEL_OPTIONS},
     [METHOD] = {"--method", "NAME", "the method to call (default: forward)", MODEL_OPTIONS},
     [CACHE_DIR] = {"--cache-dir", "DIR",
@@ -116,6 +118,7 @@ static void apply(options *parsed, option_id id, const char *value) {
     case STORAGE: parsed->storage = parse_storage(value, &parsed->storage_seed); break;
     case LIMITS: parsed->limits = value; break;
     case CPU_OPS: extend_list(&parsed->cpu_ops, value); break;
+    case REQUIRE_GPU: parsed->require_gpu = true; break;
     case THREADS: parsed->threads = parse_count(id, value, 0); break;
     case METHOD: parsed->method = value; break;
     case CACHE_DIR: replace(&parsed->cache_dir, format_string("%s", value)); break;

@@ -48,7 +48,8 @@ typedef enum pm_status {
   PM_ERROR_MEMORY = 6,
   PM_ERROR_DEVICE = 7, /* the device is missing, lost or failing */
   PM_ERROR_CANCELLED = 8,
-  PM_ERROR_INTERNAL = 9 /* a bug in Pumice */
+  PM_ERROR_INTERNAL = 9, /* a bug in Pumice */
+  PM_ERROR_STATE = 10    /* a call failed in mid-run, and the state must be reset or restored */
 } pm_status;
 
 /* Why this thread's last failed call failed. The text lasts until the thread's next call into the library. */
@@ -166,6 +167,7 @@ typedef struct pm_model_options {
   const char *cpu_ops; /* ATen names to keep off the GPU, between commas: "aten.index.Tensor,aten.gelu" */
   const char *disable; /* optimisations to turn off, between commas; for finding faults */
   pm_cancel cancel;
+  bool require_gpu; /* it is an error for any node to run on the CPU */
 } pm_model_options;
 
 /* The file is mapped, and must not change while the model lives. */
@@ -233,6 +235,11 @@ PM_API pm_status pm_context_run(pm_context *context, pm_tensor *const *inputs, i
 PM_API const pm_tensor *pm_context_output(const pm_context *context, int index);
 /* Puts the state back to its exported values. */
 PM_API pm_status pm_context_reset(pm_context *context);
+/* Saved state can be restored in any context of the same model, on any device. A restore that is refused changes
+ * nothing. */
+PM_API size_t pm_context_state_bytes(const pm_context *context);
+PM_API pm_status pm_context_save_state(const pm_context *context, void *data, size_t bytes);
+PM_API pm_status pm_context_restore_state(pm_context *context, const void *data, size_t bytes);
 /* Reports how a method runs, for the sizes of its last call, or else those of the export's example. */
 PM_API pm_status pm_context_explain(const pm_context *context, const char *method, pm_report **out_report);
 

@@ -15,6 +15,7 @@ class Status(enum.IntEnum):
     DEVICE = 7
     CANCELLED = 8
     INTERNAL = 9
+    STATE = 10
 
 
 class Error(RuntimeError):

@@ -51,6 +51,7 @@ class ModelOptions(Sized):
         ("cpu_ops", c_char_p),
         ("disable", c_char_p),
         ("cancel", Cancel),
+        ("require_gpu", c_bool),
     )
 
 
@@ -109,6 +110,8 @@ _FALLIBLE: dict[str, list[Any]] = {
     "pm_context_create": [c_void_p, _OUT],
     "pm_context_run": [c_void_p, POINTER(c_void_p), c_int, POINTER(RunOptions)],
     "pm_context_reset": [c_void_p],
+    "pm_context_save_state": [c_void_p, c_void_p, c_size_t],
+    "pm_context_restore_state": [c_void_p, c_char_p, c_size_t],
     "pm_context_explain": [c_void_p, c_char_p, _OUT],
 }
 
@@ -127,6 +130,7 @@ _INFALLIBLE: dict[str, list[Any]] = {
     "pm_model_method_count": [c_int, c_void_p],
     "pm_model_method_name": [c_char_p, c_void_p, c_int],
     "pm_context_release": [None, c_void_p],
+    "pm_context_state_bytes": [c_size_t, c_void_p],
     "pm_context_output": [c_void_p, c_void_p, c_int],
 }
 

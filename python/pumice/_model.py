@@ -5,7 +5,7 @@ import re
 import sys
 import threading
 from collections.abc import Iterable, Mapping, Sequence
-from ctypes import c_void_p
+from ctypes import c_void_p, create_string_buffer
 from typing import Any
 
 from pumice import _arrays
@@ -32,6 +32,7 @@ def load(
     method: str | None = None,
     cache_dir: str | os.PathLike[str] | None = None,
     disable: Iterable[str] | None = None,
+    require_gpu: bool = False,
 ) -> "Model":
     """Loads a model from a path, or from the bytes of a file. The options are those of the command.
 
@@ -44,6 +45,7 @@ def load(
     method: what calling the model runs; the default is "forward".
     cache_dir: where compiled kernels are kept; "" keeps none.
     disable: optimisations to turn off, for finding faults.
+    require_gpu: fail if any node would run on the CPU.
     """
     if precision not in _PRECISIONS:
         raise InputError(f"precision must be 'fp32' or 'fp16', not {precision!r}", Status.ARGUMENT)
@@ -54,6 +56,7 @@ def load(
         storage_seed=seed,
         cpu_ops=_join(cpu_ops),
         disable=_join(disable),
+        require_gpu=require_gpu,
     )
     pm = library()
     opened = open_device(device, limits, cache_dir, threads)
@@ -159,6 +162,23 @@ class Model:
         with self._lock:
             self._open_device()
             library().pm_context_reset(self._context.pointer)
+
+    def save_state(self) -> bytes:
+        """The state as it is now. Any load of the same model can restore it, on any device."""
+        with self._lock:
+            self._open_device()
+            saved = create_string_buffer(library().pm_context_state_bytes(self._context.pointer))
+            library().pm_context_save_state(self._context.pointer, saved, len(saved))
+            return saved.raw
+
+    def restore_state(self, saved: bytes) -> None:
+        """Puts back what `save_state` returned."""
+        if not isinstance(saved, bytes | bytearray | memoryview):
+            raise InputError(f"expected the bytes from save_state, got {type(saved).__name__}", Status.ARGUMENT)
+        saved = bytes(saved)
+        with self._lock:
+            self._open_device()
+            library().pm_context_restore_state(self._context.pointer, saved, len(saved))
 
     def close(self) -> None:
         """Frees the model now, rather than at garbage collection."""

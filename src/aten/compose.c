@@ -1,6 +1,8 @@
 /* The part of aten/compose.h that builds nodes. */
 #include "aten/compose.h"
 
+#include "aten/storage.h"
+
 pm_node *pm_aten_reshape(pm_node *x, pm_tuple shape) {
   pm_index_pool *pool = pm_pool_of(x);
   pm_aten_require_equal(x->region, pm_shape_elements(pool, &x->shape), pm_shape_elements(pool, &shape));
@@ -76,7 +78,9 @@ pm_node *pm_aten_select(pm_node *condition, pm_node *if_true, pm_node *if_false)
       pm_aten_broadcast_shapes(pm_aten_broadcast_shapes(if_false->shape, if_true->shape), condition->shape);
   condition = pm_aten_expand(condition, shape);
   if_true = pm_aten_expand(if_true, shape);
-  return pm_build_select(condition, if_true, pm_aten_expand(if_false, shape));
+  if_false = pm_aten_expand(if_false, shape);
+  pm_node *scattered = pm_aten_scatter_slab(condition, if_true, if_false);
+  return scattered ? scattered : pm_build_select(condition, if_true, if_false);
 }
 
 pm_node *pm_aten_with(pm_scalar_op op, pm_node *x, double constant) {

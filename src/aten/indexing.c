@@ -1,5 +1,7 @@
 #include "aten/indexing.h"
 
+#include "aten/storage.h"
+
 pm_node *pm_aten_flatten(pm_node *x) {
   return pm_build_reshape(x, pm_shape_merge(pm_pool_of(x), &x->shape, 0, x->shape.rank));
 }
@@ -79,8 +81,8 @@ pm_node *pm_selection_read(pm_node *x, const pm_selection *selection) {
 
 pm_node *pm_selection_write(pm_scalar_op op, pm_node *x, const pm_selection *selection, pm_node *values) {
   values = pm_aten_expand(pm_build_cast(values, x->dtype), selection->shape);
-  return pm_build_scatter(pm_aten_op_on(op, x->dtype), x, selection->coords, values, selection->indices,
-                          selection->count);
+  return pm_aten_scatter(pm_aten_op_on(op, x->dtype), x, selection->coords, values, selection->indices,
+                         selection->count);
 }
 
 pm_node *pm_aten_take(pm_node *x, int axis, pm_node *indices) {

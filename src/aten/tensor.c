@@ -1,6 +1,7 @@
 #include "aten/tensor.h"
 
 #include "aten/indexing.h"
+#include "aten/storage.h"
 
 pm_aten_tensor *pm_aten_tensor_create(pm_arena *arena, pm_node *contents) {
   pm_aten_tensor *tensor = PM_NEW(arena, pm_aten_tensor);
@@ -82,6 +83,10 @@ static pm_node *write_slice(const pm_aten_view *view, pm_node *whole, pm_node *p
   int axis = view->slice.axis;
   const pm_index *extent = whole->shape.at[axis];
   if (view->slice.count == extent) return part;
+  pm_tuple places = pm_shape_coords(&part->shape);
+  places.at[axis] = pm_index_add(pm_index_scale(places.at[axis], view->slice.step), view->slice.start);
+  pm_node *scattered = pm_aten_scatter_part(whole, places, part);
+  if (scattered) return scattered;
   pm_tuple coords = pm_shape_coords(&whole->shape);
   coords.at[axis] = pm_index_undo_stride(pm_index_sub(coords.at[axis], view->slice.start), view->slice.step, extent);
   return overlay(whole, part, coords);
@@ -161,8 +166,10 @@ void pm_aten_write(pm_aten_tensor *tensor, pm_node *contents) {
   }
   for (;; tensor = tensor->parent) {
     pm_node *next = tensor->parent ? write_through(&tensor->view, tensor->parent, contents) : NULL;
+    /* A scatter on a part was made on the whole instead, so the part is read from there again. */
+    bool superseded = next && pm_node_viewed(contents)->primitive == PM_SCATTER && pm_aten_may_outlive_call(contents);
     tensor->node = contents;
-    tensor->version = version;
+    tensor->version = superseded ? version - 1 : version;
     if (!next) return;
     contents = next;
   }

@@ -15,11 +15,21 @@ typedef struct pm_plan_options {
   const pm_cancel *cancel; /* valid only during the load */
 } pm_plan_options;
 
+enum { PM_NO_RESULT = -1 };
+
+/* What a segment may count on for one of its inputs. */
+typedef struct pm_input_terms {
+  bool resident;   /* it is in the same device memory at every call */
+  bool expendable; /* nothing needs its elements after the segment, which may change them */
+  int successor;   /* the result that is to replace it, or PM_NO_RESULT */
+} pm_input_terms;
+
 /* A stretch of a method that one back end runs without the host. */
 typedef struct pm_segment {
   const pm_backend *backend;
   const pm_plan_options *options;
-  pm_region *region; /* its parameters and results are the segment's inputs and outputs */
+  pm_region *region;     /* its parameters and results are the segment's inputs and outputs */
+  pm_input_terms *terms; /* by parameter; NULL is none */
   PM_LIST(pm_kernel *) kernels;
   pm_value_list values;
   pm_string_list notes; /* requests that were not met, with the reasons, for explain */
@@ -33,7 +43,8 @@ typedef struct pm_memory {
   size_t bytes;
 } pm_memory;
 
-/* No output overlaps an input or another output. A back end without `allocate` sees host memory only. */
+/* An output is in its input's memory if a value `is_also_output`. Otherwise it overlaps no output, and no input unless
+ * the back end `writes_outputs_last`. A back end without `allocate` sees host memory only. */
 typedef struct pm_segment_call {
   const int64_t *symbols; /* one for each symbol of the graph */
   const pm_memory *inputs, *outputs;
@@ -44,6 +55,7 @@ struct pm_backend {
   const char *name;        /* "cpu", "vulkan:0" */
   const char *description; /* the hardware */
   bool gpu;
+  bool writes_outputs_last; /* after all that it reads */
 
   /* Stored temporaries have their innermost extent padded to a multiple of this. */
   int pack;

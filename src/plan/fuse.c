@@ -13,7 +13,17 @@ typedef struct fuser {
   /* By node id. */
   pm_value **values;
   number_list *results_stored;
+  bool *computed_later; /* by the kernels that are built so far */
+  bool *starts_kernel;
+  bool regroups;              /* more nodes start kernels now, so the grouping is out of date */
+  pm_kernel **result_kernels; /* by result */
 } fuser;
+
+static pm_input_terms terms_of(const fuser *self, const pm_node *node) {
+  const pm_input_terms *terms = self->scheduler->segment->terms;
+  return terms && node->primitive == PM_PARAMETER ? terms[node->as.number]
+                                                  : (pm_input_terms){.successor = PM_NO_RESULT};
+}
 
 static pm_value_role role_of(const pm_node *node) {
   if (node->primitive == PM_PARAMETER) return PM_VALUE_INPUT;
@@ -30,6 +40,7 @@ static pm_value *stored_value(void *user, const pm_node *node, bool by_indices) 
     *value =
         pm_value_create(self->scheduler, group == PM_FLOATING ? role_of(node) : PM_VALUE_TEMPORARY, node, node->shape);
     if (node->primitive == PM_PARAMETER) (*value)->number = node->as.number;
+    (*value)->resident = terms_of(self, node).resident;
   }
   return *value;
 }
@@ -49,25 +60,71 @@ static void store_result(pm_kernel_builder *builder, const pm_node *node, int nu
   pm_kernel_store(builder, node, output);
 }
 
+static pm_kernel *finish_kernel(fuser *self, pm_kernel_builder *builder) {
+  pm_kernel *kernel = pm_kernel_finish(builder);
+  for (int i = 0; i < kernel->nodes.count; i++) self->computed_later[kernel->nodes.items[i]->id] = true;
+  return kernel;
+}
+
 static pm_kernel *build_result_kernel(fuser *self, const pm_node *node, int number) {
   pm_kernel_builder builder = {.scheduler = self->scheduler, .stored_value = stored_value, .user = self};
   self->group = PM_FLOATING;
   pm_kernel_begin(&builder, &(pm_group){.kind = PM_KERNEL_MAP, .domain = node->shape}, node);
   store_result(&builder, node, number);
-  return pm_kernel_finish(&builder);
+  return finish_kernel(self, &builder);
+}
+
+/* Makes the scatter's value the input itself. If that is what replaces the input, the result needs no kernel. */
+static void write_into_input(fuser *self, const pm_node *input, pm_value *value) {
+  pm_input_terms terms = terms_of(self, input);
+  *value = *pm_value_create(self->scheduler, PM_VALUE_INPUT, input, input->shape);
+  value->number = input->as.number;
+  value->resident = terms.resident;
+  if (terms.successor == PM_NO_RESULT || self->values[self->region->results.items[terms.successor]->id] != value)
+    return;
+  value->is_also_output = true;
+  value->output_number = terms.successor;
+  self->result_kernels[terms.successor] = NULL;
+}
+
+/* If later kernels read only small parts of the target's old elements, those parts are copied before the write. */
+static void read_parts_early(fuser *self, const pm_node *target, const pm_node *scatter) {
+  pm_index_pool *pool = self->region->graph->pool;
+  int64_t room = pm_index_example(pm_shape_elements(pool, &target->shape)) / 2;
+  number_list parts = {0};
+  for (int r = 0; r < self->region->results.count; r++) {
+    if (under_reshape(self->region->results.items[r]) == target) return;
+  }
+  for (int id = target->id + 1; id < self->region->nodes.count; id++) {
+    const pm_node *reader = self->region->nodes.items[id];
+    bool reads = false;
+    for (int i = 0; i < reader->input_count; i++) reads |= reader->inputs[i] == target;
+    if (!reads || !self->computed_later[id]) continue;
+    room -= pm_index_example(pm_shape_elements(pool, &reader->shape));
+    if (id >= scatter->id || self->starts_kernel[id] || room < 0) return;
+    PM_PUSH(self->scheduler->arena, &parts, id);
+  }
+  for (int i = 0; i < parts.count; i++) self->regroups = self->starts_kernel[parts.items[i]] = true;
 }
 
 /* Has earlier kernels fill the scatter's value. Returns why that takes a copy, or NULL. Every later kernel is built by
  * now, and so is the scatter's, so a target that has no value yet is read by none of them. */
 static const char *fill_target(fuser *self, const pm_node *scatter) {
   pm_node *copy = scatter->inputs[0], *target = copy->inputs[0], *source = pm_node_viewed(target);
-  bool in_place = self->groups.group_of[target->id] != PM_FLOATING && !self->values[target->id];
+  bool is_ours = self->groups.group_of[target->id] != PM_FLOATING || terms_of(self, target).expendable;
+  bool in_place = is_ours && !self->values[target->id];
   self->values[in_place ? target->id : copy->id] = self->values[scatter->id];
+  if (in_place && target->primitive == PM_PARAMETER) write_into_input(self, target, self->values[scatter->id]);
   if (in_place) return NULL;
-  if (source->primitive == PM_PARAMETER) return "its target is an input, a state, or a tensor from another segment";
+  if (is_ours) {
+    read_parts_early(self, target, scatter);
+    return "the old elements are still needed";
+  }
+  if (target->primitive == PM_PARAMETER)
+    return "its target is an input or a state that is still needed, or comes from another segment";
   if (source->primitive == PM_CONSTANT) return "its target is a constant";
-  if (self->groups.group_of[source->id] == PM_FLOATING) return NULL;
-  return source == target ? "the old elements are still needed" : "its target is a view of another tensor";
+  bool is_stored = source->primitive == PM_PARAMETER || self->groups.group_of[source->id] != PM_FLOATING;
+  return is_stored ? "its target is a view of another tensor" : NULL;
 }
 
 static pm_kernel *build_group_kernel(fuser *self, int number) {
@@ -81,18 +138,20 @@ static pm_kernel *build_group_kernel(fuser *self, int number) {
     if (self->values[member->id]) pm_kernel_store(&builder, member, self->values[member->id]);
     for (int r = 0; r < results->count; r++) store_result(&builder, member, results->items[r]);
   }
-  if (group->kind == PM_KERNEL_SCATTER) builder.kernel->copy_reason = fill_target(self, group->members.items[0]);
-  return pm_kernel_finish(&builder);
+  pm_kernel *kernel = finish_kernel(self, &builder);
+  if (group->kind == PM_KERNEL_SCATTER) kernel->copy_reason = fill_target(self, group->members.items[0]);
+  return kernel;
 }
 
 /* Last to first, so that a kernel knows which of its nodes the later ones load. */
 static void build_kernels(fuser *self, const bool *separate_results, pm_kernel **out_kernels) {
   const pm_node_list *results = &self->region->results;
   int group_count = self->groups.list.count;
+  self->result_kernels = out_kernels + group_count;
   for (int r = 0; r < results->count; r++) {
     const pm_node *node = under_reshape(results->items[r]);
     if (self->groups.group_of[node->id] == PM_FLOATING || node->primitive == PM_SCATTER || separate_results[r]) {
-      out_kernels[group_count + r] = build_result_kernel(self, node, r);
+      self->result_kernels[r] = build_result_kernel(self, node, r);
     } else {
       PM_PUSH(self->scheduler->arena, &self->results_stored[node->id], r);
     }
@@ -145,13 +204,15 @@ static bool try_grouping(pm_scheduler *scheduler, bool *starts_kernel, bool *sep
                 .region = region,
                 .groups = pm_group_nodes(scratch, region, starts_kernel),
                 .values = PM_NEW_ARRAY(scratch, pm_value *, region->nodes.count),
-                .results_stored = PM_NEW_ARRAY(scratch, number_list, region->nodes.count)};
+                .results_stored = PM_NEW_ARRAY(scratch, number_list, region->nodes.count),
+                .computed_later = PM_NEW_ARRAY(scratch, bool, region->nodes.count),
+                .starts_kernel = starts_kernel};
   int count = self.groups.list.count + region->results.count;
   pm_kernel **kernels = PM_NEW_ARRAY(scratch, pm_kernel *, count);
   build_kernels(&self, separate_results, kernels);
-  bool accepted = true;
+  bool accepted = !self.regroups;
   segment->kernels.count = 0;
-  for (int k = 0; k < count; k++) {
+  for (int k = 0; k < count && !self.regroups; k++) {
     if (!kernels[k]) continue;
     PM_PUSH(scheduler->arena, &segment->kernels, kernels[k]);
     const char *reason = segment->backend->refusal(segment->backend, scratch, kernels[k]);

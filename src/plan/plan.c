@@ -1,6 +1,7 @@
 #include "plan/plan.h"
 
 #include "graph/rewrite.h"
+#include "plan/overwrite.h"
 #include "plan/partition.h"
 #include "plan/schedule.h"
 #include "plan/split.h"
@@ -144,7 +145,7 @@ static void plan_cond(region_planner *r, int number) {
     if (pm_cond_needs_input(p->scratch, cond, i)) inputs[i] = slot_of(r, cond->inputs[i]);
   }
   inputs[0]->used_by_host = true;
-  step->predicate = inputs[0];
+  PM_PUSH(p->arena, &step->inputs, inputs[0]);
 
   const pm_node_list *results = &cond->as.branches[0]->results;
   for (int i = 0; i < results->count; i++) PM_PUSH(p->arena, &step->outputs, NULL);
@@ -191,6 +192,7 @@ pm_plan *pm_plan_create(pm_arena *arena, const pm_method *method, const pm_backe
   pm_slot **inputs = add_slots(&p, PM_SLOT_INPUT, &body->parameters);
   pm_slot **results = add_slots(&p, PM_SLOT_RESULT, &body->results);
   p.plan->steps = plan_region(&p, body, inputs, results);
+  pm_plan_link_overwrites(p.plan, method);
   pm_arena_destroy(p.scratch);
   return p.plan;
 }
@@ -202,7 +204,7 @@ void pm_segment_compile(pm_arena *arena, pm_segment *segment) {
 }
 
 void pm_plan_compile(pm_arena *arena, pm_plan *plan) {
-  for (int i = 0; i < plan->segments.count; i++) {
-    pm_segment_compile(arena, plan->segments.items[i]->segment);
-  }
+  pm_plan_offer_terms(arena, plan);
+  for (int i = 0; i < plan->segments.count; i++) pm_segment_compile(arena, plan->segments.items[i]->segment);
+  pm_plan_settle_overwrites(arena, plan);
 }

@@ -26,7 +26,9 @@ typedef struct pm_slot {
   int number;
   pm_dtype dtype;
   pm_tuple shape;
-  bool used_by_host; /* by a COND as its predicate, or by a back end that sees host memory only */
+  bool used_by_host;         /* by a COND as its predicate, or by a back end that sees host memory only */
+  struct pm_slot *successor; /* for state or an input that the method mutates: the result that replaces it */
+  bool waits_for_the_end;    /* for such a result: the old elements are still needed while it is written */
 } pm_slot;
 
 typedef PM_LIST(pm_slot *) pm_slot_list;
@@ -36,9 +38,8 @@ typedef PM_LIST(struct pm_step *) pm_step_list;
 typedef struct pm_step {
   pm_segment *segment;
   int number;                   /* its place in the plan's `segments` */
-  pm_slot_list inputs, outputs; /* one for each parameter and result of the segment's region */
-  const pm_slot *predicate;
-  pm_step_list branches[2]; /* for true, then for false */
+  pm_slot_list inputs, outputs; /* one for each parameter and result of the segment's region; a COND's predicate */
+  pm_step_list branches[2];     /* for true, then for false */
 } pm_step;
 
 /* An ATen node, all or part of which a back end passed on to a later one. */
@@ -53,7 +54,7 @@ typedef PM_LIST(pm_fallback) pm_fallback_list;
 typedef struct pm_plan {
   pm_step_list steps;
   pm_step_list segments; /* every step with a segment, those of branches too */
-  pm_slot_list slots;
+  pm_slot_list slots;    /* the method's inputs come first, and then its results */
   pm_fallback_list fallbacks;
 } pm_plan;
 

@@ -52,7 +52,7 @@ static void note_use(pm_arena *arena, pm_segment *segment, pm_value *value, int 
     value->first_kernel = stored ? position : -1;
     PM_PUSH(arena, &segment->values, value);
   }
-  value->last_kernel = value->role == PM_VALUE_OUTPUT ? segment->kernels.count : position;
+  value->last_kernel = value->role == PM_VALUE_OUTPUT || value->is_also_output ? segment->kernels.count : position;
 }
 
 void pm_segment_list_values(pm_arena *arena, pm_segment *segment) {
@@ -94,7 +94,9 @@ void pm_segment_verify(pm_arena *scratch, const pm_segment *segment) {
   scratch = pm_arena_child(scratch);
   for (int k = 0; k < segment->kernels.count; k++) verify_kernel(scratch, segment, k);
   int outputs = 0;
-  for (int v = 0; v < segment->values.count; v++) outputs += segment->values.items[v]->role == PM_VALUE_OUTPUT;
+  for (int v = 0; v < segment->values.count; v++) {
+    outputs += segment->values.items[v]->role == PM_VALUE_OUTPUT || segment->values.items[v]->is_also_output;
+  }
   PM_ASSERT(outputs == segment->region->results.count);
   pm_arena_destroy(scratch);
 }

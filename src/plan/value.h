@@ -28,7 +28,11 @@ typedef enum pm_value_role {
 typedef struct pm_value {
   int id; /* its place in the segment's list */
   pm_value_role role;
-  int number; /* which input or output */
+  int number;    /* which input or output */
+  bool resident; /* an input that kernels use where it lies in the device's memory */
+  /* An input that scatters change in place, until it holds the output `output_number`. */
+  bool is_also_output;
+  int output_number;
   pm_dtype dtype;
   pm_tuple shape;
   pm_representation representation;

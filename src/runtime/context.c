@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 #include "runtime/api.h"
+#include "runtime/state.h"
 
 pm_memory pm_buffer_reserve(pm_context *context, pm_buffer *buffer, pm_location location, size_t bytes) {
   bool allocated = buffer->memory.host || buffer->memory.device;
@@ -14,46 +15,6 @@ pm_memory pm_buffer_reserve(pm_context *context, pm_buffer *buffer, pm_location 
     buffer->memory = pm_memory_allocate(buffer->arena, context->model->device, location, bytes > ample ? bytes : ample);
   }
   return (pm_memory){buffer->memory.host, buffer->memory.device, bytes};
-}
-
-static bool holds_state(const pm_method *method, const pm_slot *slot, int state) {
-  if (slot->role != PM_SLOT_RESULT) return slot->role == PM_SLOT_STATE && slot->number == state;
-  const pm_destination *destination = &method->destinations.items[slot->number];
-  return destination->kind == PM_TO_STATE && destination->number == state;
-}
-
-/* A GPU reaches host memory by itself, so state is on the host if any other step reads or writes it. */
-static pm_location state_location(const pm_model *model, int state) {
-  for (int m = 0; m < model->methods.count; m++) {
-    const pm_loaded_method *method = &model->methods.items[m];
-    for (int i = 0; i < method->plan->slots.count; i++) {
-      const pm_slot *slot = method->plan->slots.items[i];
-      if (slot->used_by_host && holds_state(method->source, slot, state)) return PM_ON_HOST;
-    }
-  }
-  return PM_ON_DEVICE;
-}
-
-static void swap_in_initial_state(void *user) {
-  pm_context *context = user;
-  const pm_graph *graph = context->model->graph;
-  for (int i = 0; i < graph->states.count; i++) {
-    pm_memory_write(context->model->device, &context->states[i].next, graph->states.items[i].initial);
-  }
-  for (int i = 0; i < graph->states.count; i++) pm_state_advance(&context->states[i]);
-}
-
-static void create_states(pm_context *context) {
-  const pm_model *model = context->model;
-  context->states = PM_NEW_ARRAY(context->arena, pm_state_copies, model->graph->states.count);
-  for (int i = 0; i < model->graph->states.count; i++) {
-    const pm_state *state = &model->graph->states.items[i];
-    size_t bytes = pm_checked_bytes((uint64_t)pm_shape_count(&state->shape, NULL), pm_dtype_size(state->dtype));
-    pm_location location = state_location(model, i);
-    context->states[i].current = pm_memory_allocate(context->arena, model->device, location, bytes);
-    context->states[i].next = pm_memory_allocate(context->arena, model->device, location, bytes);
-  }
-  swap_in_initial_state(context);
 }
 
 static int64_t *example_symbols(pm_arena *arena, const pm_index_pool *pool) {
@@ -77,7 +38,7 @@ static void *make_context(pm_arena *arena, void *user) {
     context->output_capacity = (int)pm_max(context->output_capacity, method->output_count);
   }
   context->outputs = PM_NEW_ARRAY(arena, pm_kept_output, context->output_capacity);
-  create_states(context);
+  pm_states_create(context);
   return context;
 }
 
@@ -96,9 +57,4 @@ void pm_context_release(pm_context *context) {
 
 const pm_tensor *pm_context_output(const pm_context *context, int index) {
   return context && index >= 0 && index < context->output_capacity ? context->outputs[index].shown : NULL;
-}
-
-pm_status pm_context_reset(pm_context *context) {
-  PM_REQUIRE(context);
-  return pm_try(swap_in_initial_state, context);
 }

@@ -10,13 +10,6 @@ typedef struct pm_buffer {
   pm_memory memory;
 } pm_buffer;
 
-/* A call reads one copy and writes the other, so one that fails leaves the state as it was. */
-typedef struct pm_state_copies {
-  pm_memory current, next;
-} pm_state_copies;
-
-static inline void pm_state_advance(pm_state_copies *state) { *state = (pm_state_copies){state->next, state->current}; }
-
 /* A call writes to the spare buffer when the last result is among its inputs. */
 typedef struct pm_kept_output {
   pm_tensor tensor;
@@ -48,7 +41,8 @@ typedef struct pm_method_runner {
 struct pm_context {
   pm_arena *arena;
   const pm_model *model;
-  pm_state_copies *states;
+  pm_memory *states;
+  char spoiled_by[512]; /* the failure that left the state partly written, or "" */
   pm_method_runner *methods;
   pm_kept_output *outputs;
   int output_capacity; /* the most that any method has */

@@ -9,6 +9,7 @@
 #include "plan/schedule.h"
 #include "runtime/api.h"
 #include "runtime/overflow.h"
+#include "runtime/state.h"
 
 /* ---- Options ---- */
 
@@ -88,16 +89,34 @@ static void add_method(pm_model *model, const pm_method *source) {
     check_rank(body->parameters.items[i], "input", source->input_names.items[i]);
   }
   for (int i = 0; i < body->results.count; i++) {
+    method.writes_state |= source->destinations.items[i].kind == PM_TO_STATE;
     if (source->destinations.items[i].kind != PM_TO_OUTPUT) continue;
     PM_ASSERT(i == method.output_count);
     check_rank(body->results.items[i], "output", source->destinations.items[i].name);
     method.output_count++;
   }
   method.signature = pm_signature_create(model->arena, source);
-  pm_plan *plan = pm_plan_create(model->arena, source, &model->device->chain, &model->options);
-  pm_plan_compile(model->arena, plan);
-  method.plan = plan;
+  method.plan = pm_plan_create(model->arena, source, &model->device->chain, &model->options);
   PM_PUSH(model->arena, &model->methods, method);
+}
+
+static void refuse_fallbacks(const pm_model *model) {
+  enum { MOST_LISTED = 8 };
+  pm_text list = {.arena = model->arena};
+  int count = 0;
+  for (int m = 0; m < model->methods.count; m++) {
+    const pm_fallback_list *fallbacks = &model->methods.items[m].plan->fallbacks;
+    for (const pm_fallback *item = fallbacks->items; item && item < fallbacks->items + fallbacks->count; item++) {
+      if (!item->backend->gpu || ++count > MOST_LISTED) continue;
+      const pm_origin *origin = item->origin;
+      pm_text_printf(&list, "\n  %s ('%s'%s%s): %s", origin->op, origin->name, *origin->source ? " at " : "",
+                     origin->source, item->reason);
+    }
+  }
+  if (count > MOST_LISTED) pm_text_printf(&list, "\n  and %d more", count - MOST_LISTED);
+  if (count == 0) return;
+  pm_raise(PM_ERROR_UNSUPPORTED, "a GPU is required, and %d %s would run on the CPU:%s", count,
+           count == 1 ? "node" : "nodes", pm_text_string(&list));
 }
 
 typedef struct model_request {
@@ -114,6 +133,10 @@ static void *make_model(pm_arena *arena, void *user) {
   model->arena = arena;
   model->device = request->device;
   model->options = plan_options(arena, &request->options);
+  model->require_gpu = request->options.require_gpu;
+  if (model->require_gpu && !chain->items[0]->gpu) {
+    pm_raise(PM_ERROR_DEVICE, "a GPU is required, and the device is '%s'", chain->items[0]->name);
+  }
   pm_raise_if_cancelled(model->options.cancel);
 
   pm_graph *graph = model->graph = pm_graph_create(arena);
@@ -127,6 +150,9 @@ static void *make_model(pm_arena *arena, void *user) {
   pm_graph_verify(graph, "preparing to plan");
 #endif
   for (int i = 0; i < graph->methods.count; i++) add_method(model, graph->methods.items[i]);
+  if (model->require_gpu) refuse_fallbacks(model);
+  pm_states_locate(model);
+  for (int i = 0; i < model->methods.count; i++) pm_plan_compile(arena, model->methods.items[i].plan);
   model->options.cancel = NULL;
   model->stand_ins = pm_stand_ins_create(arena);
   return model;

@@ -7,8 +7,9 @@
 typedef struct pm_loaded_method {
   const pm_method *source;
   pm_signature signature;
-  const pm_plan *plan;
+  pm_plan *plan;
   int output_count;
+  bool writes_state;
 } pm_loaded_method;
 
 struct pm_model {
@@ -17,6 +18,8 @@ struct pm_model {
   pm_graph *graph;
   pm_plan_options options;
   PM_LIST(pm_loaded_method) methods;
+  bool *states_on_host; /* by state number */
+  bool require_gpu;
   struct pm_stand_ins *stand_ins; /* see runtime/overflow.h */
   pm_string_list notes;           /* requests that were not met, for explain */
 };

@@ -18,7 +18,7 @@ typedef struct pm_overflow {
   const pm_segment *stand_in;
   void *executor;
   pm_memory *tensors; /* the inputs and then the outputs, on the host */
-  pm_buffer *buffers; /* for those that the call has on the device */
+  pm_buffer *buffers; /* for those that are staged */
   int64_t *symbols;   /* the last that were too large, which need not be tried again */
   bool in_use;
   char reason[512];
@@ -99,14 +99,14 @@ static void run_stand_in(pm_context *context, overflow *self, const pm_segment_c
   int input_count = self->stand_in->region->parameters.count, output_count = self->stand_in->region->results.count;
   for (int i = 0; i < input_count + output_count; i++) {
     const pm_memory *given = i < input_count ? &call->inputs[i] : &call->outputs[i - input_count];
-    self->tensors[i] = given->device ? pm_buffer_reserve(context, &self->buffers[i], PM_ON_HOST, given->bytes) : *given;
+    /* Outputs are always staged, since the GPU's may overlap its inputs. */
+    bool staged = given->device || i >= input_count;
+    self->tensors[i] = staged ? pm_buffer_reserve(context, &self->buffers[i], PM_ON_HOST, given->bytes) : *given;
     if (given->device && i < input_count) pm_memory_read(device, given, self->tensors[i].host);
   }
   const pm_memory *outputs = self->tensors + input_count;
   self->stand_in->backend->run(self->executor, &(pm_segment_call){call->symbols, self->tensors, outputs, call->cancel});
-  for (int i = 0; i < output_count; i++) {
-    if (call->outputs[i].device) pm_memory_write(device, &call->outputs[i], outputs[i].host);
-  }
+  for (int i = 0; i < output_count; i++) pm_memory_write(device, &call->outputs[i], outputs[i].host);
 }
 
 typedef struct attempt {
@@ -128,6 +128,7 @@ void pm_run_or_overflow(pm_context *context, pm_segment_runner *runner, const pm
     pm_status status = pm_try(run_attempt, &(attempt){segment->backend, runner->executor, call});
     if (status == PM_OK) return;
     if (status != PM_ERROR_UNSUPPORTED || !segment->backend->gpu) pm_raise_again(status);
+    if (context->model->require_gpu) pm_raise_within(status, "a GPU is required");
     char reason[sizeof runner->overflow->reason];
     (void)snprintf(reason, sizeof reason, "%s", pm_error_message());
     if (!runner->overflow) runner->overflow = create_overflow(context->model, runner->arena, segment);

@@ -4,6 +4,7 @@
 #include "base/checked.h"
 #include "runtime/api.h"
 #include "runtime/overflow.h"
+#include "runtime/state.h"
 
 typedef struct call {
   pm_context *context;
@@ -13,6 +14,7 @@ typedef struct call {
   int input_count;
   pm_run_options options;
   pm_segment_runner *running;
+  bool started; /* some segment has begun, so the state may have changed */
 } call;
 
 static pm_tensor *callers_output(const call *c, int number) {
@@ -86,12 +88,16 @@ static bool overlaps_an_input(const call *c, const pm_memory *memory) {
   return false;
 }
 
-/* Whether the caller passed these bytes in, as an input or, by wrapping them, as an output. */
-static bool is_lent(const call *c, const pm_memory *memory) {
+static bool overlaps_an_output(const call *c, const pm_memory *memory) {
   for (int i = 0; i < c->method->output_count; i++) {
     if (callers_output(c, i) && pm_memory_overlaps(&callers_output(c, i)->memory, memory)) return true;
   }
-  return overlaps_an_input(c, memory);
+  return false;
+}
+
+/* Whether the caller passed these bytes in, as an input or, by wrapping them, as an output. */
+static bool is_lent(const call *c, const pm_memory *memory) {
+  return overlaps_an_input(c, memory) || overlaps_an_output(c, memory);
 }
 
 static pm_memory keep_output(const call *c, int number, size_t bytes) {
@@ -107,23 +113,48 @@ static pm_memory keep_output(const call *c, int number, size_t bytes) {
   return pm_buffer_reserve(c->context, &output->buffer, PM_ON_HOST, bytes);
 }
 
+/* Whether a tensor of the call overlaps this input, other than itself. */
+static bool is_shared(const call *c, int number) {
+  const pm_memory *memory = &c->inputs[number]->memory;
+  for (int i = 0; i < c->input_count; i++) {
+    if (i != number && pm_memory_overlaps(&c->inputs[i]->memory, memory)) return true;
+  }
+  return overlaps_an_output(c, memory);
+}
+
+static pm_memory stage_on_host(const call *c, pm_binding *binding, size_t bytes) {
+  return pm_buffer_reserve(c->context, &binding->buffer, PM_ON_HOST, bytes);
+}
+
+/* Steps may change a mutated input where it lies, so they get a copy of one that shares its memory. */
+static void bind_input(const call *c, const pm_slot *slot, pm_binding *binding) {
+  const pm_memory *given = &c->inputs[slot->number]->memory;
+  binding->memory = *given;
+  if ((!slot->used_by_host || given->host) && !(slot->successor && is_shared(c, slot->number))) return;
+  binding->memory = stage_on_host(c, binding, given->bytes);
+  pm_memory_read(c->context->model->device, given, binding->memory.host);
+  if (!slot->successor) binding->memory.device = given->device;
+}
+
 /* Steps write straight to the destination where they can, and else to the host, from where it is delivered. */
 static void bind_result(const call *c, const pm_slot *slot, pm_binding *binding, size_t bytes) {
   const pm_destination *destination = &c->method->source->destinations.items[slot->number];
+  int number = destination->number;
+  pm_memory target, usable;
   if (destination->kind == PM_TO_STATE) {
-    binding->memory = c->context->states[destination->number].next;
-    return;
-  }
-  const pm_tensor *target =
-      destination->kind == PM_TO_INPUT ? c->inputs[destination->number] : callers_output(c, slot->number);
-  if (!target) {
-    binding->memory = keep_output(c, slot->number, bytes);
-  } else if (overlaps_an_input(c, &target->memory) || (slot->used_by_host && !target->memory.host)) {
-    binding->memory = pm_buffer_reserve(c->context, &binding->buffer, PM_ON_HOST, bytes);
-    binding->delivery = target->memory;
+    target = usable = c->context->states[number];
+  } else if (destination->kind == PM_TO_INPUT) {
+    target = c->inputs[number]->memory;
+    usable = c->runner->bindings[number].memory;
+  } else if (callers_output(c, number)) {
+    target = usable = callers_output(c, number)->memory;
+    if (overlaps_an_input(c, &target) || (slot->used_by_host && !target.host))
+      usable = stage_on_host(c, binding, bytes);
   } else {
-    binding->memory = target->memory;
+    target = usable = keep_output(c, number, bytes);
   }
+  binding->memory = slot->waits_for_the_end ? stage_on_host(c, binding, bytes) : usable;
+  if (binding->memory.host != target.host) binding->delivery = target;
 }
 
 static void bind_slot(const call *c, const pm_slot *slot) {
@@ -136,15 +167,8 @@ static void bind_slot(const call *c, const pm_slot *slot) {
       binding->memory =
           pm_buffer_reserve(context, &binding->buffer, slot->used_by_host ? PM_ON_HOST : PM_ON_DEVICE, bytes);
       break;
-    case PM_SLOT_INPUT:
-      binding->memory = c->inputs[slot->number]->memory;
-      if (slot->used_by_host && !binding->memory.host) {
-        void *staged = pm_buffer_reserve(context, &binding->buffer, PM_ON_HOST, bytes).host;
-        pm_memory_read(context->model->device, &binding->memory, staged);
-        binding->memory.host = staged;
-      }
-      break;
-    case PM_SLOT_STATE: binding->memory = context->states[slot->number].current; break;
+    case PM_SLOT_INPUT: bind_input(c, slot, binding); break;
+    case PM_SLOT_STATE: binding->memory = context->states[slot->number]; break;
     case PM_SLOT_RESULT: bind_result(c, slot, binding, bytes); break;
   }
 }
@@ -174,6 +198,7 @@ static void run_segment(call *c, const pm_step *step) {
   }
   gather_memory(c, backend, &step->inputs, runner->inputs);
   gather_memory(c, backend, &step->outputs, runner->outputs);
+  c->started = true;
   pm_run_or_overflow(c->context, runner, step->segment,
                      &(pm_segment_call){c->context->symbols, runner->inputs, runner->outputs, &c->options.cancel});
   c->running = NULL;
@@ -186,7 +211,7 @@ static void run_steps(call *c, const pm_step_list *steps) {
     if (step->segment) {
       run_segment(c, step);
     } else {
-      const uint8_t *truth = c->runner->bindings[step->predicate->id].memory.host;
+      const uint8_t *truth = c->runner->bindings[step->inputs.items[0]->id].memory.host;
       run_steps(c, &step->branches[*truth ? 0 : 1]);
     }
   }
@@ -200,14 +225,13 @@ static void deliver(const call *c) {
   }
 }
 
-/* Nothing here can fail, so a call takes effect whole or not at all. */
-static void commit(const call *c) {
+static void show_outputs(const call *c) {
   const pm_method *source = c->method->source;
   for (int id = 0; id < c->method->plan->slots.count; id++) {
     const pm_slot *slot = c->method->plan->slots.items[id];
     if (slot->role != PM_SLOT_RESULT) continue;
     const pm_destination *destination = &source->destinations.items[slot->number];
-    if (destination->kind == PM_TO_STATE) pm_state_advance(&c->context->states[destination->number]);
+
     if (destination->kind != PM_TO_OUTPUT) continue;
     pm_kept_output *output = &c->context->outputs[slot->number];
     output->shown = callers_output(c, slot->number);
@@ -222,6 +246,7 @@ static void run_call(void *user) {
   call *c = user;
   pm_context *context = c->context;
   const pm_plan *plan = c->method->plan;
+  pm_states_require_whole(context);
   check_inputs(c);
   check_outputs(c);
   size_t symbol_bytes = (size_t)pm_symbol_count(context->model->graph->pool) * sizeof *context->symbols;
@@ -230,7 +255,7 @@ static void run_call(void *user) {
   for (int id = 0; id < plan->slots.count; id++) bind_slot(c, plan->slots.items[id]);
   run_steps(c, &plan->steps);
   deliver(c);
-  commit(c);
+  show_outputs(c);
 }
 
 pm_status pm_context_run(pm_context *context, pm_tensor *const *inputs, int input_count,
@@ -244,6 +269,7 @@ pm_status pm_context_run(pm_context *context, pm_tensor *const *inputs, int inpu
   c.method = &context->model->methods.items[number];
   c.runner = &context->methods[number];
   status = pm_try(run_call, &c);
+  if (status != PM_OK && c.started && c.method->writes_state) pm_states_spoil(context);
   /* An executor that failed while it was made or grown may be half built, so the next call makes a new one. */
   if (c.running && (!c.running->executor || (status != PM_ERROR_INPUT && status != PM_ERROR_CANCELLED))) {
     pm_arena_destroy(c.running->arena);

@@ -82,6 +82,7 @@ const pm_backend *pm_vulkan_open(pm_arena *arena, const pm_vulkan_options *optio
   self->base = (pm_backend){.name = pm_format(arena, "vulkan:%d", device->number),
                             .description = device->properties.deviceName,
                             .gpu = true,
+                            .writes_outputs_last = true,
                             .pack = PM_VK_LANES,
                             .max_texture_extent = device->limits.texture_extent,
                             .max_value_bytes = device->limits.buffer_range,

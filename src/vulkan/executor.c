@@ -10,6 +10,7 @@ enum { IN, OUT, DIRECTIONS };
 /* An input or output, with the copy that is recorded for it. */
 typedef struct port {
   const pm_value *value;
+  int number; /* among the call's inputs or outputs */
   int64_t staging_offset;
   const pm_vk_buffer *buffer;
   uint64_t buffer_serial;
@@ -43,15 +44,17 @@ void *pm_vk_executor_create(pm_arena *arena, const pm_segment *segment) {
   self->symbols = PM_NEW_ARRAY(arena, int64_t, self->program->symbol_count);
   for (int id = 0; id < segment->values.count; id++) {
     const pm_value *value = segment->values.items[id];
-    if (value->role != PM_VALUE_INPUT && value->role != PM_VALUE_OUTPUT) continue;
-    PM_PUSH(arena, &self->transfers[value->role == PM_VALUE_OUTPUT].ports, (port){.value = value});
+    if (value->resident) continue;
+    if (value->role == PM_VALUE_INPUT) PM_PUSH(arena, &self->transfers[IN].ports, ((port){value, value->number}));
+    if (value->role == PM_VALUE_OUTPUT) PM_PUSH(arena, &self->transfers[OUT].ports, ((port){value, value->number}));
+    if (value->is_also_output) PM_PUSH(arena, &self->transfers[OUT].ports, ((port){value, value->output_number}));
   }
   return self;
 }
 
 typedef struct growth {
   executor *executor;
-  const int64_t *symbols;
+  const pm_segment_call *call;
   bool tight; /* only for these sizes, with nothing to spare */
 } growth;
 
@@ -62,8 +65,8 @@ static void replace_workspace(void *user) {
   pm_placement old = self->workspace && !wanted->tight ? self->workspace->placement : (pm_placement){0};
   self->workspace = NULL;
   self->workspace_arena = arena;
-  pm_placement placement = pm_placement_grow(arena, &old, self->program->segment, pm_vk_is_placed, wanted->symbols,
-                                             pm_vk_alignment(&self->program->device->limits));
+  pm_placement placement = pm_placement_grow(arena, &old, self->program->segment, pm_vk_is_placed,
+                                             wanted->call->symbols, pm_vk_alignment(&self->program->device->limits));
   pm_arena_destroy(old_arena);
   for (int direction = 0; direction < DIRECTIONS; direction++) {
     transfers *side = &self->transfers[direction];
@@ -75,20 +78,21 @@ static void replace_workspace(void *user) {
       side->staging_bytes += pm_round_up(placement.reserved[side->ports.items[i].value->id], PM_DATA_ALIGNMENT);
     }
   }
-  self->workspace = pm_vk_workspace_create(arena, self->program, &placement);
+  self->workspace = pm_vk_workspace_create(arena, self->program, &placement, wanted->call->inputs);
 }
 
-static void set_sizes(executor *self, const int64_t *symbols) {
+static void set_sizes(executor *self, const pm_segment_call *call) {
+  const int64_t *symbols = call->symbols;
   size_t bytes = (size_t)self->program->symbol_count * sizeof *symbols;
   if (self->sized && (!bytes || memcmp(self->symbols, symbols, bytes) == 0)) return;
   self->sized = false;
   if (!self->workspace ||
       !pm_placement_fits(&self->workspace->placement, self->program->segment, pm_vk_is_placed, symbols)) {
     bool had_one = self->workspace != NULL;
-    pm_status status = pm_try(replace_workspace, &(growth){self, symbols, false});
+    pm_status status = pm_try(replace_workspace, &(growth){self, call, false});
     /* Room for earlier sizes, and to spare, must not be what makes these sizes fail. */
     if ((status == PM_ERROR_MEMORY || status == PM_ERROR_UNSUPPORTED) && had_one)
-      status = pm_try(replace_workspace, &(growth){self, symbols, true});
+      status = pm_try(replace_workspace, &(growth){self, call, true});
     if (status != PM_OK) pm_raise_again(status);
   }
   pm_vk_workspace_set_sizes(self->workspace, symbols);
@@ -122,7 +126,7 @@ static void prepare_transfers(executor *self, int direction, const pm_memory *te
   transfers *side = &self->transfers[direction];
   for (int i = 0; i < side->ports.count; i++) {
     port *at = &side->ports.items[i];
-    const pm_memory *tensor = &tensors[at->value->number];
+    const pm_memory *tensor = &tensors[at->number];
     if (!tensor->device && !side->staging) {
       side->staging = pm_vk_buffer_create(self->workspace_arena, self->program->device, side->staging_bytes,
                                           direction == IN ? PM_VK_FOR_UPLOAD : PM_VK_FOR_DOWNLOAD);
@@ -130,7 +134,7 @@ static void prepare_transfers(executor *self, int direction, const pm_memory *te
     const pm_vk_buffer *buffer = tensor->device ? tensor->device : side->staging;
     int64_t bytes = pm_index_evaluate(at->value->bytes, self->symbols, NULL);
     side->recorded &= at->buffer_serial == buffer->serial && at->bytes == bytes;
-    *at = (port){at->value, at->staging_offset, buffer, buffer->serial, bytes};
+    *at = (port){at->value, at->number, at->staging_offset, buffer, buffer->serial, bytes};
   }
   if (!side->recorded) record_transfers(self, direction);
   side->recorded = true;
@@ -141,7 +145,7 @@ static void copy_staged(const executor *self, int direction, const pm_memory *te
   for (int i = 0; i < side->ports.count; i++) {
     const port *at = &side->ports.items[i];
     if (at->buffer != side->staging || !at->bytes) continue;
-    void *places[] = {tensors[at->value->number].host, (char *)side->staging->mapped + at->staging_offset};
+    void *places[] = {tensors[at->number].host, (char *)side->staging->mapped + at->staging_offset};
     memcpy(places[!direction], places[direction], (size_t)at->bytes);
   }
 }
@@ -157,7 +161,7 @@ static void raise_if_faulted(const executor *self) {
 
 void pm_vk_executor_run(void *untyped, const pm_segment_call *call) {
   executor *self = untyped;
-  set_sizes(self, call->symbols);
+  set_sizes(self, call);
   prepare_transfers(self, IN, call->inputs);
   prepare_transfers(self, OUT, call->outputs);
   copy_staged(self, IN, call->inputs);

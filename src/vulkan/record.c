@@ -75,12 +75,18 @@ static VkDescriptorPool create_descriptor_pool(pm_arena *arena, const pm_vk_prog
 static pm_vk_range operand_range(const pm_vk_workspace *workspace, const pm_vk_step *step, int number) {
   const pm_value *value = step->dispatch.operands.items[number].value;
   if (value->role == PM_VALUE_CONSTANT) return step->constants[number];
+  if (value->resident) {
+    const pm_vk_buffer *buffer = workspace->inputs[value->number].device;
+    return (pm_vk_range){buffer, 0, buffer->bytes};
+  }
   int64_t bytes = pm_round_up(pm_max(1, workspace->placement.reserved[value->id]), 16);
   return (pm_vk_range){workspace->activations, workspace->placement.offsets[value->id], bytes};
 }
 
+/* Ranges of two buffers span more than any binding reaches. */
 static pm_vk_range span(pm_vk_range a, pm_vk_range b) {
   if (!a.buffer) return b;
+  if (a.buffer != b.buffer) return (pm_vk_range){a.buffer, 0, INT64_MAX};
   int64_t start = pm_min(a.offset, b.offset);
   return (pm_vk_range){a.buffer, start, pm_max(a.offset + a.bytes, b.offset + b.bytes) - start};
 }

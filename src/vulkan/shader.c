@@ -83,6 +83,18 @@ static int add_binding(pm_vk_writer *writer, binding_list *bindings, VkDescripto
   return bindings->count - 1;
 }
 
+/* How many resident operands can have bindings of their own, beside the shared ones. They lie in other buffers than the
+ * rest, so sharing costs them a copy. */
+static int count_spare_bindings(const pm_vk_writer *writer) {
+  const pm_vk_dispatch *dispatch = &writer->dispatch;
+  unsigned shared = 0;
+  for (int i = 0; i < dispatch->operands.count; i++) {
+    const pm_vk_operand *operand = &dispatch->operands.items[i];
+    if (!operand->value->representation.texture) shared |= 1U << pm_vk_shared_binding(operand->value, operand->written);
+  }
+  return writer->limits->storage_buffers - __builtin_popcount(shared) - (dispatch->bounds.count > 0);
+}
+
 static void assign_bindings(pm_vk_writer *writer) {
   pm_vk_dispatch *dispatch = &writer->dispatch;
   int buffers = dispatch->bounds.count > 0;
@@ -90,13 +102,17 @@ static void assign_bindings(pm_vk_writer *writer) {
     buffers += !dispatch->operands.items[i].value->representation.texture;
   dispatch->shares_bindings = buffers > writer->limits->storage_buffers;
   binding_list bindings = {0};
-  int shared[] = {PM_VK_NO_BINDING, PM_VK_NO_BINDING, PM_VK_NO_BINDING};
+  int shared[] = {PM_VK_NO_BINDING, PM_VK_NO_BINDING, PM_VK_NO_BINDING}, spare = count_spare_bindings(writer);
   for (int i = 0; i < dispatch->operands.count; i++) {
     pm_vk_operand *operand = &dispatch->operands.items[i];
     if (operand->value->representation.texture) {
       VkDescriptorType type =
           operand->written ? VK_DESCRIPTOR_TYPE_STORAGE_IMAGE : VK_DESCRIPTOR_TYPE_COMBINED_IMAGE_SAMPLER;
       operand->binding = add_binding(writer, &bindings, type);
+      continue;
+    }
+    if (operand->value->resident && !operand->written && spare-- > 0) {
+      operand->binding = add_binding(writer, &bindings, VK_DESCRIPTOR_TYPE_STORAGE_BUFFER);
       continue;
     }
     int *binding = &shared[pm_vk_shared_binding(operand->value, operand->written)];

@@ -6,7 +6,7 @@
 #include "base/checked.h"
 
 bool pm_vk_is_placed(const pm_value *value) {
-  return value->role != PM_VALUE_CONSTANT && !value->representation.texture;
+  return value->role != PM_VALUE_CONSTANT && !value->representation.texture && !value->resident;
 }
 
 int64_t pm_vk_grid_offset(const pm_vk_program *program, int step) {
@@ -47,11 +47,13 @@ static void create_textures(pm_arena *arena, pm_vk_workspace *workspace) {
   workspace->sampler = pm_vk_sampler_create(arena, device);
 }
 
-pm_vk_workspace *pm_vk_workspace_create(pm_arena *arena, const pm_vk_program *program, const pm_placement *placement) {
+pm_vk_workspace *pm_vk_workspace_create(pm_arena *arena, const pm_vk_program *program, const pm_placement *placement,
+                                        const pm_memory *inputs) {
   const pm_vk_device *device = program->device;
   pm_vk_workspace *workspace = PM_NEW(arena, pm_vk_workspace);
   workspace->program = program;
   workspace->placement = *placement;
+  workspace->inputs = pm_arena_copy(arena, inputs, (size_t)program->segment->region->parameters.count * sizeof *inputs);
   /* An empty value at the very end is still bound, with 16 bytes. */
   int64_t total = pm_round_up(placement->total_bytes, 16) + 16;
   if (total > device->limits.allocation_bytes) {

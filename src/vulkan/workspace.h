@@ -16,6 +16,7 @@ typedef struct pm_vk_workspace {
   const pm_vk_program *program;
   pm_placement placement; /* of the buffer values, in `activations` */
   const pm_vk_buffer *activations;
+  const pm_memory *inputs;  /* of the first call, for the resident ones */
   pm_vk_texture **textures; /* by value id */
   VkSampler sampler;
   /* The symbols, and then three group counts for each step, all 32-bit. The commands copy the first to the second. */
@@ -28,7 +29,8 @@ typedef struct pm_vk_workspace {
 bool pm_vk_is_placed(const pm_value *value);
 
 /* Raises PM_ERROR_UNSUPPORTED if the placement outgrows what the device can allocate or bind. */
-pm_vk_workspace *pm_vk_workspace_create(pm_arena *arena, const pm_vk_program *program, const pm_placement *placement);
+pm_vk_workspace *pm_vk_workspace_create(pm_arena *arena, const pm_vk_program *program, const pm_placement *placement,
+                                        const pm_memory *inputs);
 void pm_vk_workspace_set_sizes(const pm_vk_workspace *workspace, const int64_t *symbols);
 
 /* Binds every step's operands and records the commands. They expect transfers before and after them. */

@@ -97,6 +97,7 @@ pm_device *mock_gpu_open(const pm_allocator *allocator, int64_t max_value_bytes)
   *gpu = (pm_backend){.name = "mock",
                       .description = "a pretend GPU",
                       .gpu = true,
+                      .writes_outputs_last = true,
                       .pack = 1,
                       .max_value_bytes = max_value_bytes,
                       .refusal = refusal,

@@ -86,6 +86,12 @@ static void steady_calls_allocate_nothing(void **state) {
     assert_ok(call);                                              \
   } while (0)
 
+/* A call that fails may leave the state partly written. */
+static pm_status run_afresh(pm_context *context, pm_tensor *x) {
+  pm_status status = pm_context_reset(context);
+  return status == PM_OK ? pm_context_run(context, &x, 1, NULL) : status;
+}
+
 /* A model's whole life. It gives the first element of the last result. */
 static float live_once(pm_device *device) {
   pm_model *model;
@@ -97,7 +103,7 @@ static float live_once(pm_device *device) {
     pm_tensor *x;
     RETRY(pm_tensor_create(device, PM_ON_HOST, PM_FLOAT32, 2, (int64_t[]){rows, WIDTH}, &x));
     test_fill(pm_tensor_data(x), PM_FLOAT32, rows * WIDTH, 1, 0);
-    RETRY(pm_context_run(context, &x, 1, NULL));
+    RETRY(run_afresh(context, x));
     pm_tensor_release(x);
   }
   float first = *(const float *)pm_tensor_data(pm_context_output(context, 0));

@@ -86,8 +86,14 @@ static void state_persists_is_shared_by_methods_and_resets(void **state) {
     assert_true(total_is(loaded.context, 8, 7));
     assert_true(total_is(other, 1, 0));
 
+    char saved[64];
+    size_t bytes = pm_context_state_bytes(loaded.context);
+    assert_fails(pm_context_save_state(loaded.context, saved, sizeof saved), PM_ERROR_ARGUMENT, "takes 36 bytes");
+    assert_ok(pm_context_save_state(loaded.context, saved, bytes));
     assert_fails(accumulate(*state, loaded.context, LENGTH, (pm_cancel){0}), PM_ERROR_INPUT, "index 5 is out of range");
     assert_null(pm_context_output(loaded.context, 0));
+    assert_fails(accumulate(*state, loaded.context, 0, (pm_cancel){0}), PM_ERROR_STATE, "reset or restore");
+    assert_ok(pm_context_restore_state(loaded.context, saved, bytes));
     assert_true(total_is(loaded.context, 8, 7));
 
     assert_ok(pm_context_reset(loaded.context));
@@ -114,7 +120,9 @@ static void loads_and_runs_can_be_cancelled_at_every_poll(void **state) {
   pm_context *context;
   assert_ok(pm_context_create(model, &context));
   for (polls = 0, left = -1; left < 0; polls++) {
-    assert_true(total_is(context, 1, 0));
+    /* The first poll comes before anything runs. */
+    assert_true(total_is(context, 1, 0) == (polls < 2));
+    assert_ok(pm_context_reset(context));
     left = polls;
     pm_status status = accumulate(*state, context, 0, (pm_cancel){cancel_at_zero, &left});
     assert_int_equal(status, left < 0 ? PM_ERROR_CANCELLED : PM_OK);

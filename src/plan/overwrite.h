@@ -1,0 +1,15 @@
+/* Results that replace a state or a mutated input. They go straight to its memory wherever nothing needs the old
+ * elements any more. */
+#ifndef PM_PLAN_OVERWRITE_H
+#define PM_PLAN_OVERWRITE_H
+
+#include "plan/plan.h"
+
+/* Links each such result with the slot that it replaces. */
+void pm_plan_link_overwrites(pm_plan *plan, const pm_method *method);
+/* Tells each segment what it may do with the memory of its inputs. */
+void pm_plan_offer_terms(pm_arena *arena, pm_plan *plan);
+/* Once the segments are scheduled, sets `waits_for_the_end` for the results. */
+void pm_plan_settle_overwrites(pm_arena *arena, pm_plan *plan);
+
+#endif
