@@ -49,10 +49,15 @@ static const char *texel(pm_vk_scope *scope, const address *at, const char *x, i
                    pm_vk_index(scope, pm_vk_at_lane(at->row, lane)));
 }
 
+/* A load from before the start is under a guard that never holds, but GLSL refuses it all the same. */
+static const char *load_position(pm_vk_scope *scope, const pm_index *position) {
+  return position->max < 0 ? "0" : pm_vk_index(scope, position);
+}
+
 static const char *load_vector(pm_vk_scope *scope, const address *at, const pm_index *vector) {
   pm_arena *arena = scope->writer->arena;
   pm_dtype dtype = at->value->representation.dtype;
-  const char *position = pm_vk_index(scope, vector), *name = pm_dtype_name(dtype);
+  const char *position = load_position(scope, vector), *name = pm_dtype_name(dtype);
   unsigned width = (unsigned)pm_dtype_size(dtype);
   if (at->value->representation.texture) return pm_format(arena, "texelFetch(%s, 0)", texel(scope, at, position, 0));
   if (dtype == PM_FLOAT16) return pm_format(arena, "unpack_halves(%s)", words(scope, at, width, position));
@@ -67,7 +72,7 @@ static const char *load_vector(pm_vk_scope *scope, const address *at, const pm_i
 static const char *load_element(pm_vk_scope *scope, const address *at, int lane) {
   pm_arena *arena = scope->writer->arena;
   size_t size = pm_dtype_size(at->value->representation.dtype);
-  const char *position = pm_vk_index(scope, pm_vk_at_lane(at->column, lane));
+  const char *position = load_position(scope, pm_vk_at_lane(at->column, lane));
   if (!at->value->representation.texture && size >= 4) return words(scope, at, (unsigned)size / 4, position);
   position = pm_vk_local(scope, "int", position);
   if (at->value->representation.texture) {
@@ -168,7 +173,7 @@ const char *pm_vk_load_halves(pm_vk_scope *scope, const pm_expr *load) {
   address at = address_of(scope, load->value, &load->coords, false);
   const pm_index *vector = whole_vector(&at, LANES);
   if (!vector) return NULL;
-  const char *loaded = words(scope, &at, 4, pm_vk_index(scope, vector));
+  const char *loaded = words(scope, &at, 4, load_position(scope, vector));
   return guarded(scope, pm_vk_condition(scope, load->guards, 0), loaded, "uvec4(0)");
 }
 

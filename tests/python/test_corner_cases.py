@@ -50,3 +50,11 @@ attends_to_itself = Function(lambda x: F.scaled_dot_product_attention(x, x, x))
 def test_attention_with_a_dynamic_head_size(device):
     calls = [torch.randn(2, 3, n) for n in (6, 9)]
     assert_matches_eager(attends_to_itself, calls, dynamic=({2: Dim.DYNAMIC},), device=device)
+
+
+joins_a_lone_element = Function(lambda x, y: (torch.cat([x, y]), y.long().slice_scatter(x.long(), 0, 1, None, 2)))
+
+
+@every_device
+def test_a_guarded_load_from_before_the_start(device):
+    assert_matches_eager(joins_a_lone_element, [(torch.randn(1) * 9, torch.randn(2) * 9)], device=device)
