@@ -9,7 +9,8 @@ from random_graphs.draft import Draft
 from random_graphs.program import CALLS, Kind, Program, Size
 from random_graphs.rehearsal import Rehearsal, Unfit
 
-RECIPES = recipes_views.RECIPES + recipes_indexing.RECIPES + recipes_math.RECIPES
+FAMILIES = (recipes_views.RECIPES, recipes_indexing.RECIPES, recipes_math.RECIPES)
+RECIPES = [recipe for family in FAMILIES for recipe in family]
 
 
 def generate(rng: random.Random) -> Program:
@@ -17,8 +18,7 @@ def generate(rng: random.Random) -> Program:
         tuple(rng.sample([4, 5, 6, 7, 8, 9, 11, 13, 16, 21, 35], CALLS)) for _ in range(rng.choice((0, 0, 1, 2)))
     ]
     rehearsal = _first_leaves(rng, symbols)
-    # Each program favours a few recipes, so that they meet each other more often than chance would have it.
-    weights = [recipe.weight * rng.choice((0.2, 1, 1, 5)) for recipe in RECIPES]
+    weights = _weights(rng)
     length = rng.randint(4, 20)
     while len(rehearsal.program.statements) < length:
         recipe = rng.choices(RECIPES, weights)[0]
@@ -27,6 +27,15 @@ def generate(rng: random.Random) -> Program:
             statement = draft.statement(recipe.write(draft))
             rehearsal = rehearsal.extended(draft.leaves, statement)
     return dataclasses.replace(rehearsal.program, outputs=_outputs(rng, rehearsal)).without_unused_leaves()
+
+
+def _weights(rng: random.Random) -> list[float]:
+    """Each program favours some recipes, so that they meet each other more often than chance would have it."""
+    weights = []
+    for family in FAMILIES:
+        favour = rng.choice((0.15, 1, 1, 2))
+        weights += [favour * recipe.weight * rng.choice((0.2, 1, 1, 5)) for recipe in family]
+    return weights
 
 
 def _first_leaves(rng: random.Random, symbols: list[Size]) -> Rehearsal:

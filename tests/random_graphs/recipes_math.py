@@ -61,8 +61,8 @@ def truncate(d: Draft) -> str:
 def bitwise(d: Draft) -> str:
     x = d.pick([*INTEGERS, "b8"])
     other = d.broadcastable(x.shape, [*INTEGERS, "b8"])
-    forms = ("{} & {}", "{} | {}", "{} ^ {}", "~{}", "{} << 2", "{} >> 1", "{}.logical_xor({})")
-    return d.one_of(*forms).format(x, other)
+    shifts = () if x.dtype == "b8" else ("{} << 2", "{} >> 1")
+    return d.one_of("{} & {}", "{} | {}", "{} ^ {}", "~{}", "{}.logical_xor({})", *shifts).format(x, other)
 
 
 def where(d: Draft) -> str:

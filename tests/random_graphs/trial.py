@@ -75,6 +75,7 @@ class Trial:
         try:
             exported = self._export(names["Model"])
             self._archive = archive_of(exported)
+            self._check_result_types(exported)
             failure = self._compare(_run_calls(exported.module(), self._calls), _TOLERANCES["fp32"])
         except Exception as error:  # PyTorch has no one type for these
             raise Unexportable(f"{type(error).__name__}: {error}") from error
@@ -106,6 +107,15 @@ class Trial:
         except torch._dynamo.exc.UserError:  # PyTorch could not prove a guard for the whole range
             exported = export(False)
         return exported.run_decompositions() if self.form.decomposed else exported
+
+    def _check_result_types(self, exported: Any) -> None:
+        """Decomposing can put x in the place of buffer.copy_(x), and exported.module() hides that."""
+        results = exported.graph.output_node().args[0][-len(self.program.outputs) :]
+        for node, expected in zip(results, self._expected[0], strict=False):
+            value = node.meta["val"]
+            differs = any(isinstance(n, int) and n != m for n, m in zip(value.shape, expected.shape, strict=False))
+            if differs or (value.dtype, value.dim()) != (expected.dtype, expected.dim()):
+                raise TypeError(f"the graph's result {node} has another type than the program's")
 
     def _compare(self, observed: list[list[Tensor]], tolerance: float) -> Failure | None:
         names = [*self.program.outputs, *(leaf.name for leaf in self.program.inputs)]
