@@ -18,7 +18,7 @@ static pm_aten_value parse_default(const pm_aten *aten, const char *text) {
   return pm_aten_of_int(aten, integer);
 }
 
-static int position_of(const pm_call *call, const char *name) {
+int pm_call_position_of(const pm_call *call, const char *name) {
   size_t length = strlen(name);
   for (int i = 0; i < call->count; i++) {
     if (call->arguments[i].name_length == length && memcmp(call->arguments[i].name, name, length) == 0) return i;
@@ -39,7 +39,7 @@ void pm_call_bind(pm_call *call, const char *schema, const pm_aten_argument *arg
   }
   for (int i = 0; i < count; i++) {
     bool named = arguments[i].name && *arguments[i].name;
-    int position = named ? position_of(call, arguments[i].name) : i;
+    int position = named ? pm_call_position_of(call, arguments[i].name) : i;
     if (position < 0) pm_raise(PM_ERROR_UNSUPPORTED, "the argument '%s' is not supported", arguments[i].name);
     if (position >= call->count) pm_raise(PM_ERROR_UNSUPPORTED, "%d arguments are not supported", count);
     call->arguments[position].value = arguments[i].value;
@@ -53,7 +53,7 @@ void pm_call_bind(pm_call *call, const char *schema, const pm_aten_argument *arg
 }
 
 pm_aten_value pm_arg(const pm_call *call, const char *name) {
-  int position = position_of(call, name);
+  int position = pm_call_position_of(call, name);
   return position < 0 ? (pm_aten_value){0} : call->arguments[position].value;
 }
 

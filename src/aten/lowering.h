@@ -16,18 +16,21 @@ typedef struct pm_aten_op {
   int variant;
   /* Stands for `lower` where the result is anything else: a view, a number, a list or nothing. */
   pm_aten_value (*evaluate)(const pm_call *call);
+  /* Either of these stands for both functions. aten/formula.h describes them. */
+  const char *formula, *wide_formula;
 } pm_aten_op;
 
 /* Where a tensor is kept changes no value, so lowerings read only the dtype. */
 #define PM_TENSOR_OPTIONS "dtype=None, layout=None, device=None, pin_memory=None"
 
 /* Each family ends with an empty row. */
-extern const pm_aten_op pm_activation_ops[], pm_arithmetic_ops[], pm_count_ops[], pm_create_ops[], pm_einsum_ops[],
-    pm_float_ops[], pm_index_ops[], pm_math_ops[], pm_norm_ops[], pm_order_ops[], pm_scan_ops[], pm_scatter_ops[],
-    pm_product_ops[], pm_rearrange_ops[], pm_recurrent_ops[], pm_reduce_ops[], pm_resize_ops[], pm_sample_ops[],
-    pm_scalar_ops[], pm_python_ops[], pm_slice_ops[], pm_view_ops[], pm_window_ops[];
+extern const pm_aten_op pm_activation_ops[], pm_algebra_ops[], pm_assemble_ops[], pm_composite_ops[], pm_loss_ops[],
+    pm_transformer_ops[], pm_arithmetic_ops[], pm_count_ops[], pm_create_ops[], pm_einsum_ops[], pm_float_ops[],
+    pm_index_ops[], pm_math_ops[], pm_norm_ops[], pm_order_ops[], pm_scan_ops[], pm_scatter_ops[], pm_product_ops[],
+    pm_rearrange_ops[], pm_recurrent_ops[], pm_reduce_ops[], pm_resize_ops[], pm_sample_ops[], pm_scalar_ops[],
+    pm_python_ops[], pm_slice_ops[], pm_view_ops[], pm_window_ops[];
 
-#define PM_MAX_ARGUMENTS 12
+#define PM_MAX_ARGUMENTS 24
 
 struct pm_call {
   pm_aten *aten;
@@ -45,6 +48,8 @@ struct pm_call {
 /* Matches the arguments with the schema, and adds the defaults. */
 void pm_call_bind(pm_call *call, const char *schema, const pm_aten_argument *arguments, int count);
 
+/* -1 if the row lacks the argument. */
+int pm_call_position_of(const pm_call *call, const char *name);
 /* An argument that the row lacks is None. The others raise if theirs is of the wrong kind. */
 pm_aten_value pm_arg(const pm_call *call, const char *name);
 static inline bool pm_arg_given(const pm_call *call, const char *name) {

@@ -148,6 +148,8 @@ const pm_aten_op pm_activation_ops[] = {
     {"gelu", "self, approximate='none'", lower_gelu},
     {"leaky_relu", "self, negative_slope=1/100", lower_leaky_relu},
     {"rrelu", "self, lower=1/8, upper=1/3, training=False, generator=None", lower_rrelu},
+    {"rrelu_with_noise_functional", "self, noise, lower=1/8, upper=1/3, training=False, generator=None",
+     .formula = "[rrelu(self, lower, upper, training), clone(noise)]"},
     {"prelu", "self, weight", lower_prelu},
     {"elu", "self, alpha=1, scale=1, input_scale=1", lower_elu},
     {"celu", "self, alpha=1", lower_celu},

@@ -1,7 +1,7 @@
 /* Ops that make a tensor from numbers, and those that copy or convert one. */
 #include <math.h>
 
-#include "aten/lowering.h"
+#include "aten/formula.h"
 
 /* The variant is the value, unless an argument gives one. Empty tensors hold zeros. */
 static pm_node *filled(const pm_call *call, pm_tuple shape, pm_dtype dtype) {
@@ -80,6 +80,32 @@ static pm_node *lower_linspace(const pm_call *call) {
   return pm_build_cast(pm_aten_select(pm_aten_binary(PM_OP_LT, pm_aten_scale(i, 2), gaps), rising, falling), result);
 }
 
+/* Integers come by way of doubles, since a power that is off in its last place would be cut to another integer. */
+static pm_node *lower_logspace(const pm_call *call) {
+  pm_dtype result = pm_arg_dtype(call, "dtype", PM_FLOAT32);
+  pm_aten_value wide = {PM_ATEN_DTYPE, pm_dtype_is_float(result) ? pm_aten_math_dtype(result) : PM_FLOAT64};
+  pm_call exponents = pm_call_with(call, "dtype", wide);
+  pm_node *base = pm_arg_as(call, "base", wide.dtype);
+  return pm_build_cast(pm_aten_binary(PM_OP_POW, base, lower_linspace(&exponents)), result);
+}
+
+enum { HANN, HAMMING, BLACKMAN, BARTLETT };
+
+static pm_node *lower_window(const pm_call *call) {
+  static const char *const shapes[] = {
+      [HANN] = "0.5 - 0.5 * cos(2 * pi * x)",
+      [HAMMING] = "alpha - beta * cos(2 * pi * x)",
+      [BLACKMAN] = "0.42 - 0.5 * cos(2 * pi * x) + 0.08 * cos(4 * pi * x)",
+      [BARTLETT] = "1 - abs(2 * x - 1)",
+  };
+  pm_dtype dtype = pm_arg_dtype(call, "dtype", PM_FLOAT32);
+  const pm_index *length = pm_arg_size(call, "window_length");
+  pm_call window = pm_call_with_node(call, "x", positions(call, length, pm_aten_math_dtype(dtype)));
+  window = pm_call_with(&window, "x", pm_formula(&window, "x / (periodic ? window_length : window_length - 1)"));
+  window = pm_call_with(&window, "y", pm_formula(&window, shapes[call->variant]));
+  return pm_build_cast(pm_formula_node(&window, "window_length == 1 ? ones_like(y) : y"), dtype);
+}
+
 static pm_node *lower_eye(const pm_call *call) {
   pm_tuple shape = {2, {pm_arg_size(call, "n"), pm_arg_size(call, pm_arg_given(call, "m") ? "m" : "n")}};
   pm_tuple coords = pm_shape_coords(&shape);
@@ -120,6 +146,7 @@ static pm_node *lower_clone(const pm_call *call) {
 }
 
 #define LIKE_OPTIONS PM_TENSOR_OPTIONS ", memory_format=None"
+#define WINDOW "window_length, periodic=True, "
 #define TO_OPTIONS "non_blocking=False, copy=False, memory_format=None"
 
 const pm_aten_op pm_create_ops[] = {
@@ -134,6 +161,7 @@ const pm_aten_op pm_create_ops[] = {
     {"ones_like", "self, " LIKE_OPTIONS, lower_full_like, 1},
     {"new_full", "self, size, fill_value, " PM_TENSOR_OPTIONS, lower_full_like},
     {"new_zeros new_empty", "self, size, " PM_TENSOR_OPTIONS, lower_full_like, 0},
+    {"new_empty_strided", "self, size, stride, " PM_TENSOR_OPTIONS, lower_full_like, 0},
     {"new_ones", "self, size, " PM_TENSOR_OPTIONS, lower_full_like, 1},
     {"zero", "self", lower_full_like, 0},
     {"scalar_tensor", "s, " PM_TENSOR_OPTIONS, lower_scalar_tensor},
@@ -142,7 +170,15 @@ const pm_aten_op pm_create_ops[] = {
     {"arange", "end, " PM_TENSOR_OPTIONS, lower_arange},
     {"arange.start", "start, end, " PM_TENSOR_OPTIONS, lower_arange},
     {"arange.start_step", "start, end, step=1, " PM_TENSOR_OPTIONS, lower_arange},
-    {"linspace", "start, end, steps, " PM_TENSOR_OPTIONS, lower_linspace},
+    {"linspace linspace.Tensor_Tensor linspace.Tensor_Scalar linspace.Scalar_Tensor",
+     "start, end, steps, " PM_TENSOR_OPTIONS, lower_linspace},
+    {"logspace logspace.Tensor_Tensor logspace.Tensor_Scalar logspace.Scalar_Tensor",
+     "start, end, steps, base=10, " PM_TENSOR_OPTIONS, lower_logspace},
+    {"hann_window hann_window.periodic", WINDOW PM_TENSOR_OPTIONS, lower_window, HANN},
+    {"hamming_window hamming_window.periodic hamming_window.periodic_alpha hamming_window.periodic_alpha_beta",
+     WINDOW "alpha=54/100, beta=46/100, " PM_TENSOR_OPTIONS, lower_window, HAMMING},
+    {"blackman_window blackman_window.periodic", WINDOW PM_TENSOR_OPTIONS, lower_window, BLACKMAN},
+    {"bartlett_window bartlett_window.periodic", WINDOW PM_TENSOR_OPTIONS, lower_window, BARTLETT},
     {"eye", "n, " PM_TENSOR_OPTIONS, lower_eye},
     {"eye.m", "n, m, " PM_TENSOR_OPTIONS, lower_eye},
     {"clone", "self, memory_format=None", lower_clone},

@@ -1,4 +1,5 @@
 /* Reads by index. */
+#include "aten/formula.h"
 #include "aten/indexing.h"
 
 static pm_node *lower_index(const pm_call *call) {
@@ -57,7 +58,29 @@ static pm_node *lower_one_hot(const pm_call *call) {
   return pm_build_cast(pm_aten_binary(PM_OP_EQ, pm_aten_unsqueeze(x, x->shape.rank), positions), PM_INT64);
 }
 
+/* Where the mask is false, an index may be anything. The variant tells whether it adds rather than reads. */
+static pm_aten_value evaluate_masked_index(const pm_call *call) {
+  pm_node *x = pm_arg_self(call);
+  pm_aten_value list = pm_arg_list(call, "indices");
+  pm_aten_require_rank(x, list.count, PM_MAX_AXES);
+  if (pm_aten_is_empty(x) && call->variant) return pm_aten_of_node(call->aten, x);
+  pm_aten_value *clamped = PM_NEW_ARRAY(call->aten->arena, pm_aten_value, list.count);
+  for (int axis = 0; axis < list.count; axis++) {
+    x = pm_aten_lengthen(x, axis, pm_index_clamp_below(x->shape.at[axis], list.items[axis].kind != PM_ATEN_NONE));
+    pm_call one = pm_call_with(call, "i", list.items[axis]);
+    one = pm_call_with(&one, "size", pm_aten_of_size(x->shape.at[axis]));
+    clamped[axis] = pm_formula(&one, "i == None ? None : clamp(i, -size, size - 1)");
+  }
+  pm_call inside = pm_call_with(call, "indices", pm_aten_of_list(clamped, list.count));
+  inside = pm_call_with_node(&inside, "self", x);
+  return pm_formula(&inside, call->variant
+                                 ? "index_put(self, indices, mask ? values : False, True)"
+                                 : "masked_fill.Scalar(index.Tensor(self, indices), logical_not(mask), fill)");
+}
+
 const pm_aten_op pm_index_ops[] = {
+    {"_unsafe_masked_index", "self, mask, indices, fill", NULL, false, evaluate_masked_index},
+    {"_unsafe_masked_index_put_accumulate", "self, mask, indices, values", NULL, true, evaluate_masked_index},
     {"index.Tensor _unsafe_index.Tensor", "self, indices", lower_index},
     {"embedding", "weight, indices, padding_idx=-1, scale_grad_by_freq=False, sparse=False", lower_embedding},
     {"index_select", "self, dim, index", lower_index_select},

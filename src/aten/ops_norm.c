@@ -151,9 +151,9 @@ static pm_aten_value evaluate_functional_batch_norm(const pm_call *call) {
 #define STATISTICS "input, weight, bias, running_mean, running_var"
 
 const pm_aten_op pm_norm_ops[] = {
-    {"softmax.int", "self, dim, dtype=None", lower_softmax, PLAIN},
+    {"softmax.int special_softmax", "self, dim, dtype=None", lower_softmax, PLAIN},
     {"_softmax", "self, dim, half_to_float", lower_softmax, PLAIN},
-    {"log_softmax.int", "self, dim, dtype=None", lower_softmax, LOGARITHM},
+    {"log_softmax.int special_log_softmax", "self, dim, dtype=None", lower_softmax, LOGARITHM},
     {"_log_softmax", "self, dim, half_to_float", lower_softmax, LOGARITHM},
     {"_safe_softmax", "self, dim, dtype=None", lower_softmax, SAFE},
     {"layer_norm", "input, normalized_shape, weight=None, bias=None, eps=1/100000, cudnn_enable=True", NULL,

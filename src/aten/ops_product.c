@@ -251,11 +251,11 @@ static pm_node *lower_attention(const pm_call *call) {
 #define CONVOLUTION "input, weight, bias=None, stride=1"
 
 const pm_aten_op pm_product_ops[] = {
-    {"matmul", "self, other", lower_matmul},
+    {"matmul linalg_matmul vdot", "self, other", lower_matmul},
     {"mm bmm", "self, mat2", lower_matmul},
     {"mv", "self, vec", lower_matmul},
     {"dot", "self, tensor", lower_matmul},
-    {"outer", "self, vec2", lower_outer},
+    {"outer ger", "self, vec2", lower_outer},
     {"linear", "input, weight, bias=None", lower_linear},
     {"bilinear", "input1, input2, weight, bias=None", lower_bilinear},
     {"_trilinear", "i1, i2, i3, expand1, expand2, expand3, sumdim, unroll_dim=1", lower_trilinear},

@@ -120,6 +120,16 @@ static pm_aten_value evaluate_recurrent(const pm_call *call) {
   return pm_call_results(call, results, first.cell ? 3 : 2);
 }
 
+static pm_aten_value evaluate_cell(const pm_call *call) {
+  weights w = {pm_arg_node(call, "w_ih"), pm_arg_node(call, "w_hh")};
+  if (pm_arg_given(call, "b_ih")) w.input_bias = pm_arg_node(call, "b_ih");
+  if (pm_arg_given(call, "b_hh")) w.hidden_bias = pm_arg_node(call, "b_hh");
+  pm_aten_require_rank(pm_arg_self(call), 2, 2);
+  state s = step(call, &w, linear(call, pm_arg_self(call), w.input, w.input_bias), first_states(call));
+  return s.cell ? pm_call_results(call, (pm_node *[]){s.hidden, s.cell}, 2) : pm_aten_of_node(call->aten, s.hidden);
+}
+
+#define CELL "input, hx, w_ih, w_hh, b_ih=None, b_hh=None"
 #define RECURRENT "input, hx, params, has_biases, num_layers, dropout, train, bidirectional, batch_first"
 
 const pm_aten_op pm_recurrent_ops[] = {
@@ -127,5 +137,9 @@ const pm_aten_op pm_recurrent_ops[] = {
     {"gru.input", RECURRENT, NULL, GRU, evaluate_recurrent},
     {"rnn_tanh.input", RECURRENT, NULL, RNN_TANH, evaluate_recurrent},
     {"rnn_relu.input", RECURRENT, NULL, RNN_RELU, evaluate_recurrent},
+    {"lstm_cell", CELL, NULL, LSTM, evaluate_cell},
+    {"gru_cell", CELL, NULL, GRU, evaluate_cell},
+    {"rnn_tanh_cell", CELL, NULL, RNN_TANH, evaluate_cell},
+    {"rnn_relu_cell", CELL, NULL, RNN_RELU, evaluate_cell},
     {0},
 };

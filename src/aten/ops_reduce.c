@@ -189,12 +189,16 @@ const pm_aten_op pm_reduce_ops[] = {
     {"std_mean", "self, unbiased=True", NULL, DEVIATION, evaluate_spread_and_mean},
     {"std_mean.dim", UNBIASED, NULL, DEVIATION, evaluate_spread_and_mean},
     {"std_mean.correction", CORRECTED, NULL, DEVIATION, evaluate_spread_and_mean},
-    {"logsumexp", ALONG, lower_logsumexp},
+    {"logsumexp special_logsumexp", ALONG, lower_logsumexp},
     {"linalg_vector_norm", "self, ord=2, dim=None, keepdim=False, dtype=None", lower_vector_norm},
-    {"norm.ScalarOpt_dim", "self, p, dim, keepdim=False", lower_vector_norm},
+    {"norm.Scalar norm.ScalarOpt_dtype norm.ScalarOpt_dim norm.ScalarOpt_dim_dtype",
+     "self, p=2, dim=None, keepdim=False, dtype=None", lower_vector_norm},
     {"cosine_similarity", "x1, x2, dim=1, eps=1/100000000", lower_cosine_similarity},
     {"cdist _cdist_forward", "x1, x2, p=2, compute_mode=None", lower_cdist},
     {"pdist _pdist_forward", "self, p=2", lower_pdist},
     {"_weight_norm", "v, g, dim=0", lower_weight_norm},
+    {"_weight_norm_interface", "v, g, dim=0",
+     .formula = "norms = linalg_vector_norm(flatten.using_ints(unsqueeze(movedim.int(v, dim, 0), -1), 1), 2, 1);"
+                "[_weight_norm(v, g, dim), reshape_as(norms, g)]"},
     {0},
 };

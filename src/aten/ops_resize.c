@@ -125,9 +125,11 @@ static const pm_index *scaled_size(const pm_call *call, const pm_index *size, do
   return floored.index;
 }
 
-/* The .vec overloads take a list of factors. The others take one for each of two axes. */
+/* The .vec overloads take a list of factors. The others take one for each axis. */
 static double factor_of(const pm_call *call, int position, int count) {
-  pm_aten_value list = pm_arg(call, "scale_factors"), value = pm_arg(call, position ? "scales_w" : "scales_h");
+  static const char *const names[] = {"scales_d", "scales_h", "scales_w"};
+  pm_aten_value list = pm_arg(call, "scale_factors"),
+                value = pm_arg(call, count == 1 ? "scales" : names[3 - count + position]);
   if (list.kind == PM_ATEN_LIST) {
     if (list.count != count) pm_raise(PM_ERROR_FORMAT, "it needs %d scale factors", count);
     value = list.items[position];
@@ -165,22 +167,31 @@ static pm_node *lower_resize(const pm_call *call) {
 }
 
 #define NEAREST_VEC "input, output_size, scale_factors"
-#define NEAREST_2D "self, output_size, scales_h=None, scales_w=None"
 #define SMOOTH_VEC "input, output_size, align_corners, scale_factors"
-#define SMOOTH_2D "self, output_size, align_corners, scales_h=None, scales_w=None"
+#define SIZED "self, output_size, "
+#define ALIGNED SIZED "align_corners, "
+#define SCALES_2D "scales_h=None, scales_w=None"
+#define SCALES_3D "scales_d=None, " SCALES_2D
 
 const pm_aten_op pm_resize_ops[] = {
     {"upsample_nearest1d.vec upsample_nearest2d.vec upsample_nearest3d.vec", NEAREST_VEC, lower_resize, NEAREST},
-    {"upsample_nearest2d", NEAREST_2D, lower_resize, NEAREST},
+    {"upsample_nearest1d", SIZED "scales=None", lower_resize, NEAREST},
+    {"upsample_nearest2d", SIZED SCALES_2D, lower_resize, NEAREST},
+    {"upsample_nearest3d", SIZED SCALES_3D, lower_resize, NEAREST},
     {"_upsample_nearest_exact1d.vec _upsample_nearest_exact2d.vec _upsample_nearest_exact3d.vec", NEAREST_VEC,
      lower_resize, NEAREST_EXACT},
+    {"_upsample_nearest_exact1d", SIZED "scales=None", lower_resize, NEAREST_EXACT},
+    {"_upsample_nearest_exact2d", SIZED SCALES_2D, lower_resize, NEAREST_EXACT},
+    {"_upsample_nearest_exact3d", SIZED SCALES_3D, lower_resize, NEAREST_EXACT},
     {"upsample_linear1d.vec upsample_bilinear2d.vec upsample_trilinear3d.vec", SMOOTH_VEC, lower_resize, LINEAR},
-    {"upsample_bilinear2d", SMOOTH_2D, lower_resize, LINEAR},
+    {"upsample_linear1d", ALIGNED "scales=None", lower_resize, LINEAR},
+    {"upsample_bilinear2d", ALIGNED SCALES_2D, lower_resize, LINEAR},
+    {"upsample_trilinear3d", ALIGNED SCALES_3D, lower_resize, LINEAR},
     {"upsample_bicubic2d.vec", SMOOTH_VEC, lower_resize, CUBIC},
-    {"upsample_bicubic2d", SMOOTH_2D, lower_resize, CUBIC},
+    {"upsample_bicubic2d", ALIGNED SCALES_2D, lower_resize, CUBIC},
     {"_upsample_bilinear2d_aa.vec", SMOOTH_VEC, lower_resize, LINEAR_ANTIALIASED},
-    {"_upsample_bilinear2d_aa", SMOOTH_2D, lower_resize, LINEAR_ANTIALIASED},
+    {"_upsample_bilinear2d_aa", ALIGNED SCALES_2D, lower_resize, LINEAR_ANTIALIASED},
     {"_upsample_bicubic2d_aa.vec", SMOOTH_VEC, lower_resize, CUBIC_ANTIALIASED},
-    {"_upsample_bicubic2d_aa", SMOOTH_2D, lower_resize, CUBIC_ANTIALIASED},
+    {"_upsample_bicubic2d_aa", ALIGNED SCALES_2D, lower_resize, CUBIC_ANTIALIASED},
     {0},
 };

@@ -1,5 +1,5 @@
 /* F.grid_sample, in two or three dimensions. A result is a weighted sum of reads, one for each corner of a cell. */
-#include "aten/lowering.h"
+#include "aten/formula.h"
 
 enum { LINEAR, NEAREST, CUBIC };
 enum { ZEROS, BORDER, REFLECTION };
@@ -102,7 +102,31 @@ static pm_node *lower_grid_sampler(const pm_call *call) {
   return pm_build_cast(sum, s.x->dtype);
 }
 
+/* Each point is theta's last column, plus its other columns times the point's own x, y and z. */
+static pm_node *lower_affine_grid(const pm_call *call) {
+  pm_node *theta = pm_aten_widen(pm_arg_self(call));
+  pm_tuple size = pm_arg_sizes(call, "size");
+  if (size.rank != 4 && size.rank != 5) pm_raise(PM_ERROR_FORMAT, "'size' should have 4 or 5 items");
+  pm_aten_require_rank(theta, 3, 3);
+  int space = size.rank - 2;
+  pm_aten_require_equal(call->region, theta->shape.at[2], pm_index_constant(call->pool, space + 1));
+  for (int axis = 0; axis < space; axis++) theta = pm_aten_unsqueeze(theta, 1);
+  pm_call step = pm_call_with_node(call, "theta", theta);
+  pm_node *grid = pm_formula_node(&step, "select.int(theta, -1, -1)");
+  for (int i = 0; i < space; i++) {
+    step = pm_call_with(&step, "column", pm_aten_of_int(call->aten, i));
+    step = pm_call_with(&step, "count", pm_aten_of_size(size.at[size.rank - 1 - i]));
+    pm_node *line = pm_formula_node(&step,
+                                    "from_centre = type_as(2 * arange(count) + 1 - count, theta);"
+                                    "from_centre / (align_corners & count > 1 ? count - 1 : count)");
+    pm_node *column = pm_formula_node(&step, "select.int(theta, -1, column)");
+    grid = pm_aten_add(grid, pm_aten_mul(pm_aten_extend_rank(line, i + 2), column));
+  }
+  return pm_build_cast(grid, pm_arg_self(call)->dtype);
+}
+
 const pm_aten_op pm_sample_ops[] = {
+    {"affine_grid_generator", "theta, size, align_corners", lower_affine_grid},
     {"grid_sampler grid_sampler_2d grid_sampler_3d", "input, grid, interpolation_mode, padding_mode, align_corners",
      lower_grid_sampler},
     {0},

@@ -18,6 +18,10 @@ static pm_aten_value at_run_time(pm_node *node) {
   return (pm_aten_value){.kind = PM_ATEN_FLOAT, .node = pm_build_cast(node, PM_FLOAT64)};
 }
 
+static pm_aten_value evaluate_rank(const pm_call *call) {
+  return pm_aten_of_int(call->aten, pm_aten_shape(pm_arg_self_tensor(call))->rank);
+}
+
 static pm_aten_value evaluate_item(const pm_call *call) {
   return at_run_time(pm_aten_reshape(pm_arg_self(call), (pm_tuple){0}));
 }
@@ -48,6 +52,7 @@ static pm_aten_value evaluate_nothing(const pm_call *call) {
 const pm_aten_op pm_scalar_ops[] = {
     {"sym_size.int", "self, dim", .evaluate = evaluate_size},
     {"sym_numel", "self", .evaluate = evaluate_size},
+    {"dim", "self", .evaluate = evaluate_rank},
     {"item _local_scalar_dense", "self", .evaluate = evaluate_item},
     {"_assert_tensor_metadata", "a, size=None, stride=None, dtype=None, device=None, layout=None",
      .evaluate = evaluate_assert_metadata},

@@ -176,7 +176,7 @@ const pm_aten_op pm_slice_ops[] = {
     {"narrow", "self, dim, start, length", .evaluate = evaluate_narrow},
     {"split.Tensor unsafe_split.Tensor", "self, split_size, dim=0", .evaluate = evaluate_split},
     {"chunk unsafe_chunk", "self, chunks, dim=0", .evaluate = evaluate_split},
-    {"split_with_sizes", "self, split_sizes, dim=0", .evaluate = evaluate_split_with_sizes},
+    {"split_with_sizes unsafe_split_with_sizes", "self, split_sizes, dim=0", .evaluate = evaluate_split_with_sizes},
     {"split.sizes", "self, split_size, dim=0", .evaluate = evaluate_split_with_sizes},
     {"tensor_split.sections", "self, sections, dim=0", .evaluate = evaluate_sections},
     {"unbind.int", "self, dim=0", .evaluate = evaluate_unbind},

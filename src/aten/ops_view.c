@@ -277,7 +277,8 @@ static pm_aten_value evaluate_resize(const pm_call *call) {
 }
 
 const pm_aten_op pm_view_ops[] = {
-    {"alias detach lift_fresh resolve_conj resolve_neg positive", "self", .evaluate = evaluate_alias},
+    {"alias detach lift_fresh resolve_conj resolve_neg positive lift real conj _conj conj_physical", "self",
+     .evaluate = evaluate_alias},
     {"view _unsafe_view", "self, size", .evaluate = evaluate_reshape},
     {"reshape", "self, shape", .evaluate = evaluate_reshape},
     {"view_as reshape_as", "self, other", .evaluate = evaluate_reshape_as},
@@ -290,7 +291,7 @@ const pm_aten_op pm_view_ops[] = {
      .evaluate = evaluate_movedim},
     {"transpose.int transpose swapdims", "self, dim0, dim1", .evaluate = evaluate_transpose},
     {"swapaxes", "self, axis0, axis1", .evaluate = evaluate_transpose},
-    {"t mT", "self", .evaluate = evaluate_matrix_transpose},
+    {"t mT mH matrix_H adjoint", "self", .evaluate = evaluate_matrix_transpose},
     {"numpy_T", "self", .evaluate = evaluate_reverse_axes},
     {"expand", "self, size, implicit=False", .evaluate = evaluate_expand},
     {"broadcast_to", "self, size", .evaluate = evaluate_expand},

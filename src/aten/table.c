@@ -2,13 +2,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "aten/lowering.h"
+#include "aten/formula.h"
 
 static const pm_aten_op *const families[] = {
-    pm_activation_ops, pm_arithmetic_ops, pm_count_ops,     pm_create_ops, pm_einsum_ops, pm_float_ops,
-    pm_index_ops,      pm_math_ops,       pm_norm_ops,      pm_order_ops,  pm_scan_ops,   pm_scatter_ops,
-    pm_product_ops,    pm_rearrange_ops,  pm_recurrent_ops, pm_reduce_ops, pm_resize_ops, pm_sample_ops,
-    pm_scalar_ops,     pm_python_ops,     pm_slice_ops,     pm_view_ops,   pm_window_ops,
+    pm_activation_ops, pm_algebra_ops,   pm_assemble_ops, pm_composite_ops, pm_loss_ops,    pm_transformer_ops,
+    pm_arithmetic_ops, pm_count_ops,     pm_create_ops,   pm_einsum_ops,    pm_float_ops,   pm_index_ops,
+    pm_math_ops,       pm_norm_ops,      pm_order_ops,    pm_scan_ops,      pm_scatter_ops, pm_product_ops,
+    pm_rearrange_ops,  pm_recurrent_ops, pm_reduce_ops,   pm_resize_ops,    pm_sample_ops,  pm_scalar_ops,
+    pm_python_ops,     pm_slice_ops,     pm_view_ops,     pm_window_ops,
 };
 
 typedef struct entry {
@@ -95,6 +96,12 @@ static const pm_aten_argument *with_target_first(const pm_aten *aten, const pm_a
   return copy;
 }
 
+static pm_aten_value result_of(const pm_aten_op *row, const pm_call *call) {
+  if (row->formula) return pm_formula(call, row->formula);
+  if (row->wide_formula) return pm_wide_formula(call, row->wide_formula);
+  return row->lower ? pm_aten_of_node(call->aten, row->lower(call)) : row->evaluate(call);
+}
+
 pm_aten_value pm_aten_apply(pm_aten *aten, const char *op, const pm_aten_argument *arguments, int count) {
   const entry *found = pm_table_find(&aten->ops, op, strlen(op));
   if (!found) pm_raise(PM_ERROR_UNSUPPORTED, "%s is not supported", op);
@@ -102,7 +109,7 @@ pm_aten_value pm_aten_apply(pm_aten *aten, const char *op, const pm_aten_argumen
   pm_call call = {.aten = aten, .region = aten->region, .pool = aten->region->graph->pool, .variant = row->variant};
   if (found->form == IN_PLACE) arguments = with_target_first(aten, arguments, count);
   pm_call_bind(&call, row->schema, arguments, count);
-  pm_aten_value result = row->lower ? pm_aten_of_node(aten, row->lower(&call)) : row->evaluate(&call);
+  pm_aten_value result = result_of(row, &call);
   if (found->form == AS_LISTED) return result;
   if (found->form == COPYING) return copy_of(aten, result);
 

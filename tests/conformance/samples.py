@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import io
 import random
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
@@ -115,7 +116,9 @@ class Case:
         self._expected = self._call(self._module, self._module.fresh_inputs())
         free_in_ties = entry.name in _FREE_IN_TIES and not sample.kwargs.get("stable")
         self._positions_result = (0 if entry.name == "argsort" else 1) if free_in_ties else None
-        program = torch.export.export(self._module, self._module.fresh_inputs())
+        # An export that fails prints its graph.
+        with contextlib.redirect_stderr(io.StringIO()):
+            program = torch.export.export(self._module, self._module.fresh_inputs())
         self._program = program.run_decompositions() if form == "decomposed" else program
         self._archive_of = archive_of if form == "compiled" else saved
 

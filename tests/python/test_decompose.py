@@ -12,6 +12,16 @@ import pumice
 from pumice._decompose import decompose_unsupported
 from support import DEVICES, Function, assert_close
 
+HIDDEN = {"_unsafe_masked_index", "aminmax", "atleast_1d", "atleast_2d", "conj_physical", "diff", "fliplr", "gru_cell"}
+HIDDEN |= {"hstack", "huber_loss", "logaddexp", "logit", "lstm_cell", "nansum", "xlogy", "xlogy_"}
+
+
+@pytest.fixture(autouse=True)
+def with_a_smaller_table(monkeypatch):
+    """The ops that the table really lacks are too few and too odd to try every kind of decomposition."""
+    kept = frozenset(op for op in pumice.ops(derived=True) if op.split(".")[1] not in HIDDEN)
+    monkeypatch.setattr("pumice._decompose._supported", lambda: kept)
+
 
 def calls_in(program):
     return [str(node.target) for node in program.graph.nodes if node.op == "call_function"]
