@@ -13,7 +13,7 @@ typedef struct cpu_backend {
 
 static const char *refusal(const pm_backend *backend, pm_arena *arena, const pm_kernel *kernel) {
   (void)backend;
-  if (!kernel->anchor) return NULL;
+  if (!pm_kernel_multiplies(kernel)) return NULL;
   if (!pm_cpu_has_float_lanes(kernel->anchor->dtype))
     return pm_format(arena, "the CPU has no %s kernel for %s", pm_kernel_kind_name(kernel->kind),
                      pm_dtype_name(kernel->anchor->dtype));
@@ -30,6 +30,7 @@ static pm_dtype stored_dtype(const pm_backend *backend, pm_dtype dtype, bool hal
 
 static bool operand_fits(const pm_backend *backend, const pm_kernel *kernel, const pm_operand *operand) {
   (void)backend;
+  if (!pm_kernel_multiplies(kernel)) return true;
   bool attention = kernel->kind == PM_KERNEL_ATTENTION;
   if (attention && operand == &kernel->operands[3]) return true; /* the mask is evaluated tile by tile */
   pm_cpu_strided strided;
@@ -42,6 +43,8 @@ static bool operand_fits(const pm_backend *backend, const pm_kernel *kernel, con
 static const pm_cpu_step *compile_kernel(pm_cpu_compiler *compiler, const pm_kernel *kernel) {
   if (kernel->kind == PM_KERNEL_MAP || kernel->kind == PM_KERNEL_ROW) return pm_cpu_compile_sweep(compiler, kernel);
   if (kernel->kind == PM_KERNEL_SCATTER) return pm_cpu_compile_scatter(compiler, kernel);
+  if (kernel->kind == PM_KERNEL_SCAN) return pm_cpu_compile_scan(compiler, kernel);
+  if (kernel->kind == PM_KERNEL_SORT) return pm_cpu_compile_sort(compiler, kernel);
   if (kernel->kind == PM_KERNEL_ATTENTION) return pm_cpu_compile_attention(compiler, kernel);
   const pm_cpu_step *winograd = kernel->kind == PM_KERNEL_CONV ? pm_cpu_compile_winograd(compiler, kernel) : NULL;
   return winograd ? winograd : pm_cpu_compile_product(compiler, kernel);

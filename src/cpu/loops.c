@@ -26,7 +26,7 @@ static void loop_any(const pm_cpu_operation *o) {
   }
 }
 
-/* The ops that indices and masks use get loops of their own. */
+/* The ops that indices, masks and plain products use get loops of their own. */
 #define LANE(type, view) ((type *)(view).data)[lane_index(&(view), row, column)]
 #define DEFINE_LOOP(name, type, value)                                                             \
   static void name(const pm_cpu_operation *operation) {                                            \
@@ -36,6 +36,7 @@ static void loop_any(const pm_cpu_operation *o) {
   }
 #define SIGNED(arg) LANE(int64_t, o.args[arg])
 #define WRAPPING(arg) LANE(uint64_t, o.args[arg])
+#define REAL(arg) LANE(double, o.args[arg])
 #define MASK(arg) LANE(int32_t, o.args[arg])
 
 static inline int64_t floor_div(int64_t a, int64_t b) { return b > 0 ? pm_floor_div(a, b) : 0; }
@@ -53,6 +54,10 @@ DEFINE_LOOP(loop_ne, int32_t, -(SIGNED(0) != SIGNED(1)))
 DEFINE_LOOP(loop_lt, int32_t, -(SIGNED(0) < SIGNED(1)))
 DEFINE_LOOP(loop_le, int32_t, -(SIGNED(0) <= SIGNED(1)))
 DEFINE_LOOP(loop_select, int64_t, MASK(0) ? SIGNED(1) : SIGNED(2))
+DEFINE_LOOP(loop_add_reals, double, REAL(0) + REAL(1))
+DEFINE_LOOP(loop_sub_reals, double, REAL(0) - REAL(1))
+DEFINE_LOOP(loop_mul_reals, double, REAL(0) * REAL(1))
+DEFINE_LOOP(loop_div_reals, double, REAL(0) / REAL(1))
 DEFINE_LOOP(loop_all, int32_t, MASK(0) & MASK(1))
 DEFINE_LOOP(loop_some, int32_t, MASK(0) | MASK(1))
 DEFINE_LOOP(loop_bool_to_float, float, MASK(0) & 1)
@@ -79,10 +84,15 @@ pm_cpu_loop pm_cpu_find_plain_loop(pm_scalar_op op, pm_dtype operand_dtype, pm_d
   static const pm_cpu_loop ON_INTEGERS[PM_SCALAR_OP_COUNT] = {
       [PM_OP_MIN] = loop_min, [PM_OP_MAX] = loop_max, [PM_OP_EQ] = loop_eq,        [PM_OP_NE] = loop_ne,
       [PM_OP_LT] = loop_lt,   [PM_OP_LE] = loop_le,   [PM_OP_SELECT] = loop_select};
+  static const pm_cpu_loop ON_FLOAT64[PM_SCALAR_OP_COUNT] = {[PM_OP_ADD] = loop_add_reals,
+                                                             [PM_OP_SUB] = loop_sub_reals,
+                                                             [PM_OP_MUL] = loop_mul_reals,
+                                                             [PM_OP_DIV] = loop_div_reals};
   static const pm_cpu_loop ON_BOOL[PM_SCALAR_OP_COUNT] = {[PM_OP_AND] = loop_all, [PM_OP_OR] = loop_some};
   if (op == PM_OP_CAST) return find_cast(operand_dtype, result_dtype);
   if (operand_dtype == PM_INT64 && ON_INT64[op]) return ON_INT64[op];
   if (is_integer(operand_dtype) && ON_INTEGERS[op]) return ON_INTEGERS[op];
+  if (operand_dtype == PM_FLOAT64 && ON_FLOAT64[op]) return ON_FLOAT64[op];
   if (operand_dtype == PM_BOOL && ON_BOOL[op]) return ON_BOOL[op];
   return loop_any;
 }

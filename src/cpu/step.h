@@ -47,6 +47,9 @@ void *pm_cpu_reserve(pm_cpu_executor *executor, int64_t worker_bytes, int64_t sh
 /* How many threads are worth using for work that would take one of them this long. */
 int pm_cpu_threads_for(const pm_cpu_executor *executor, double cycles);
 
+/* More tasks than threads let a fast thread take over from a slow one. */
+#define PM_CPU_TASKS_PER_THREAD 4
+
 typedef void (*pm_cpu_task)(const void *job, int64_t task, pm_cpu_worker *worker);
 /* Runs the tasks, on the calling thread alone if `threads` is 1. Then it raises any failure that they recorded. */
 void pm_cpu_run_tasks(pm_cpu_executor *executor, int threads, int64_t count, pm_cpu_task task, const void *job);
@@ -57,11 +60,13 @@ static inline int64_t pm_cpu_share_start(int64_t total, int64_t parts, int64_t n
   return total / parts * number + (number < spare ? number : spare);
 }
 
-/* For map and row kernels, for products and convolutions, for attention, and for writes by index. */
+/* For map and row kernels, for products and convolutions, and for each other kind. */
 const pm_cpu_step *pm_cpu_compile_sweep(pm_cpu_compiler *compiler, const pm_kernel *kernel);
 const pm_cpu_step *pm_cpu_compile_product(pm_cpu_compiler *compiler, const pm_kernel *kernel);
 const pm_cpu_step *pm_cpu_compile_attention(pm_cpu_compiler *compiler, const pm_kernel *kernel);
 const pm_cpu_step *pm_cpu_compile_scatter(pm_cpu_compiler *compiler, const pm_kernel *kernel);
+const pm_cpu_step *pm_cpu_compile_scan(pm_cpu_compiler *compiler, const pm_kernel *kernel);
+const pm_cpu_step *pm_cpu_compile_sort(pm_cpu_compiler *compiler, const pm_kernel *kernel);
 /* NULL unless this convolution is faster by Winograd's method. */
 const pm_cpu_step *pm_cpu_compile_winograd(pm_cpu_compiler *compiler, const pm_kernel *kernel);
 

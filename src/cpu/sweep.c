@@ -6,7 +6,9 @@
 
 /* The columns of a tile that needs many rows. */
 #define NARROW_COLUMNS 64
-#define TASKS_PER_THREAD 4
+
+/* A few long rows are cut into shares for the threads. */
+enum { MOST_SHARES = 64, MOST_SHARED_ROWS = 64, LEAST_TILES_IN_A_SHARE = 16, ENOUGH_CELLS = 8 };
 
 typedef struct sweep {
   pm_cpu_step step;
@@ -24,6 +26,10 @@ typedef struct sweep_job {
   const sweep *sweep;
   int64_t extents[PM_CPU_GROUPS], blocks[PM_CPU_GROUPS], block_counts[PM_CPU_GROUPS];
   int64_t cell_count, tiles_in_a_cell, task_count;
+  /* For cells that are cut into shares: the reduction in hand, and the results by reduction, by task and by row. */
+  int64_t shares;
+  int pass;
+  pm_scalar (*partial)[MOST_SHARES][MOST_SHARED_ROWS];
 } sweep_job;
 
 /* ---- Running ---- */
@@ -40,45 +46,89 @@ static void move_tile(const sweep_job *job, pm_cpu_tile *tile, int groups, int64
   }
 }
 
-static void run_pass(const sweep_job *job, const pm_cpu_program *program, pm_cpu_worker *worker, pm_cpu_tile tile) {
+static void run_tiles(const sweep_job *job, const pm_cpu_program *program, pm_cpu_worker *worker, pm_cpu_tile tile,
+                      int64_t share) {
   if (program->instructions.count == 1) return;
-  for (int64_t number = 0; number < job->tiles_in_a_cell; number++) {
+  int64_t end = pm_cpu_share_start(job->tiles_in_a_cell, job->shares, share + 1);
+  for (int64_t number = pm_cpu_share_start(job->tiles_in_a_cell, job->shares, share); number < end; number++) {
     move_tile(job, &tile, job->sweep->layout.reduced, number);
     pm_cpu_program_run(program, worker, &tile);
   }
 }
 
-/* `tile` has one position of the reduced groups. */
+/* It has one position of the reduced groups. */
+static pm_cpu_tile tile_of_cell(const sweep_job *job, int64_t cell) {
+  pm_cpu_tile tile = {.rows = 1, .columns = 1};
+  move_tile(job, &tile, ~job->sweep->layout.reduced, cell);
+  return tile;
+}
+
+static void start_reduction(const sweep *s, pm_cpu_worker *worker, int number, int64_t lanes) {
+  const pm_reduction *reduction = &s->kernel->reductions.items[number];
+  pm_scalar identity = pm_reduction_identity(reduction->op, reduction->expr->dtype);
+  for (int64_t lane = 0; lane < lanes; lane++)
+    pm_cpu_lane_store(reduction->expr->dtype, pm_cpu_slot(worker, number), lane, identity);
+}
+
 static void run_cell(const sweep_job *job, pm_cpu_worker *worker, pm_cpu_tile tile) {
   const sweep *s = job->sweep;
-  const pm_reduction *reductions = s->kernel->reductions.items;
   int count = s->kernel->reductions.count;
-  for (int i = 0; i < count; i++) {
-    pm_dtype dtype = reductions[i].expr->dtype;
-    pm_scalar identity = pm_reduction_identity(reductions[i].op, dtype);
-    for (int64_t lane = 0; lane < tile.rows * tile.columns; lane++)
-      pm_cpu_lane_store(dtype, pm_cpu_slot(worker, i), lane, identity);
-  }
+  for (int i = 0; i < count; i++) start_reduction(s, worker, i, tile.rows * tile.columns);
   if (job->tiles_in_a_cell == 1) {
-    run_pass(job, s->whole, worker, tile);
+    run_tiles(job, s->whole, worker, tile, 0);
     return;
   }
-  for (int i = 0; i < count; i++) run_pass(job, s->folds[i], worker, tile);
-  run_pass(job, s->stores, worker, tile);
+  for (int i = 0; i < count; i++) run_tiles(job, s->folds[i], worker, tile, 0);
+  run_tiles(job, s->stores, worker, tile, 0);
   pm_cpu_program_run(s->reduced_stores, worker, &tile);
 }
 
 static void run_task(const void *argument, int64_t task, pm_cpu_worker *worker) {
   const sweep_job *job = argument;
   int64_t end = pm_cpu_share_start(job->cell_count, job->task_count, task + 1);
-  for (int64_t cell = pm_cpu_share_start(job->cell_count, job->task_count, task); cell < end; cell++) {
-    pm_cpu_tile tile = {.rows = 1, .columns = 1};
-    move_tile(job, &tile, ~job->sweep->layout.reduced, cell);
-    run_cell(job, worker, tile);
+  for (int64_t cell = pm_cpu_share_start(job->cell_count, job->task_count, task); cell < end; cell++)
+    run_cell(job, worker, tile_of_cell(job, cell));
+}
+
+static void join_shares(const sweep_job *job, pm_cpu_worker *worker, int number, int64_t cell, int64_t lanes) {
+  const pm_reduction *reduction = &job->sweep->kernel->reductions.items[number];
+  pm_dtype dtype = reduction->expr->dtype, wide = pm_dtype_is_float(dtype) ? PM_FLOAT64 : dtype;
+  for (int64_t lane = 0; lane < lanes; lane++) {
+    pm_scalar total = pm_reduction_identity(reduction->op, dtype);
+    for (int64_t task = cell * job->shares; task < (cell + 1) * job->shares; task++)
+      total = pm_scalar_apply(reduction->op, wide, wide, (pm_scalar[]){total, job->partial[number][task][lane]});
+    pm_cpu_lane_store(dtype, pm_cpu_slot(worker, number), lane, total);
   }
 }
 
-/* The tile's shape depends on the sizes alone, so that sums don't change with the number of threads. */
+/* One pass over one share of a cell. The pass after the last reduction stores. */
+static void run_share(const void *argument, int64_t task, pm_cpu_worker *worker) {
+  const sweep_job *job = argument;
+  const sweep *s = job->sweep;
+  pm_cpu_tile tile = tile_of_cell(job, task / job->shares);
+  int64_t share = task % job->shares, lanes = tile.rows * tile.columns;
+  for (int i = 0; i < job->pass; i++) join_shares(job, worker, i, task / job->shares, lanes);
+  if (job->pass == s->kernel->reductions.count) {
+    run_tiles(job, s->stores, worker, tile, share);
+    if (share == 0) pm_cpu_program_run(s->reduced_stores, worker, &tile);
+    return;
+  }
+  start_reduction(s, worker, job->pass, lanes);
+  run_tiles(job, s->folds[job->pass], worker, tile, share);
+  pm_dtype dtype = s->kernel->reductions.items[job->pass].expr->dtype;
+  for (int64_t lane = 0; lane < lanes; lane++)
+    job->partial[job->pass][task][lane] = pm_cpu_lane_load(dtype, pm_cpu_slot(worker, job->pass), lane);
+}
+
+static int64_t count_shares(const sweep_job *job) {
+  if (job->cell_count == 0 || job->cell_count >= ENOUGH_CELLS) return 1;
+  pm_cpu_tile first = tile_of_cell(job, 0);
+  if (first.rows * first.columns > MOST_SHARED_ROWS) return 1;
+  return pm_max(1, pm_min(MOST_SHARES / job->cell_count, job->tiles_in_a_cell / LEAST_TILES_IN_A_SHARE));
+}
+
+/* The tile's shape, like the shares, depends on the sizes alone, so that sums don't change with the number of threads.
+ */
 static void choose_blocks(sweep_job *job) {
   const sweep *s = job->sweep;
   int64_t rows = pm_max(1, job->extents[PM_CPU_ROWS]), columns = pm_max(1, job->extents[PM_CPU_COLUMNS]);
@@ -109,7 +159,15 @@ static void run_sweep(const pm_cpu_step *step, pm_cpu_executor *executor, const 
     *(s->layout.reduced >> group & 1 ? &job.tiles_in_a_cell : &job.cell_count) *= job.block_counts[group];
   }
   int threads = pm_cpu_threads_for(executor, cycles);
-  job.task_count = pm_min(job.cell_count, (int64_t)threads * TASKS_PER_THREAD);
+  int reductions = s->kernel->reductions.count;
+  if (reductions) job.partial = pm_cpu_reserve(executor, 0, reductions * (int64_t)sizeof *job.partial);
+  job.shares = count_shares(&job);
+  if (job.shares > 1) {
+    for (; job.pass <= reductions; job.pass++)
+      pm_cpu_run_tasks(executor, threads, job.cell_count * job.shares, run_share, &job);
+    return;
+  }
+  job.task_count = pm_min(job.cell_count, (int64_t)threads * PM_CPU_TASKS_PER_THREAD);
   pm_cpu_run_tasks(executor, threads, job.task_count, run_task, &job);
 }
 

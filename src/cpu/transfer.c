@@ -59,11 +59,19 @@ static inline void copy_floats(float *target, int64_t target_step, const float *
   for (int64_t i = 0; i < count; i++) target[i * target_step] = source[i * source_step];
 }
 
+/* For int64 and float64, whose lanes are their elements. */
+static inline void copy_wide(char *target, int64_t target_step, const char *source, int64_t source_step,
+                             int64_t count) {
+  for (int64_t i = 0; i < count; i++) memcpy(target + i * target_step * 8, source + i * source_step * 8, 8);
+}
+
 static inline void read_run(const transfer *t, void *lanes, int64_t offset, int64_t step, int64_t count) {
   if (t->stored_dtype == PM_FLOAT32) {
     copy_floats(lanes, 1, (const float *)t->memory + offset, step, count);
   } else if (t->stored_dtype == PM_FLOAT16 && step == 1) {
     t->isa->widen_halves(lanes, (const uint16_t *)t->memory + offset, count);
+  } else if (pm_dtype_size(t->stored_dtype) == sizeof(int64_t)) {
+    copy_wide(lanes, 1, (const char *)t->memory + offset * 8, step, count);
   } else if (t->stored_dtype == PM_BFLOAT16) {
     for (int64_t i = 0; i < count; i++)
       ((uint32_t *)lanes)[i] = (uint32_t)((const uint16_t *)t->memory)[offset + i * step] << 16;
@@ -79,6 +87,8 @@ static inline void write_run(const transfer *t, const void *lanes, int64_t offse
   int64_t lane_step = t->lanes.column_stride;
   if (t->stored_dtype == PM_FLOAT32) {
     copy_floats((float *)t->memory + offset, step, lanes, lane_step, count);
+  } else if (pm_dtype_size(t->stored_dtype) == sizeof(int64_t)) {
+    copy_wide((char *)t->memory + offset * 8, step, lanes, lane_step, count);
   } else if (t->stored_dtype == PM_BOOL) {
     for (int64_t i = 0; i < count; i++)
       ((uint8_t *)t->memory)[offset + i * step] = ((const int32_t *)lanes)[i * lane_step] & 1;

@@ -22,7 +22,6 @@
 #define RUN_CHANNELS 64
 #define RUN_FLOATS (4L * 4 * RUN_TILES * RUN_CHANNELS)
 #define MOST_POINTS 36
-#define TASKS_PER_THREAD 4
 
 typedef struct winograd {
   pm_cpu_step step;
@@ -155,7 +154,7 @@ static void private_round_task(const void *job, int64_t number, pm_cpu_worker *w
 }
 
 static void run_shared_round(tile_round r, pm_cpu_executor *executor, int threads) {
-  int64_t tasks = (int64_t)threads * TASKS_PER_THREAD, panels = count_panels(r.w);
+  int64_t tasks = (int64_t)threads * PM_CPU_TASKS_PER_THREAD, panels = count_panels(r.w);
   r.blocks = pm_min(r.tiles, tasks);
   pm_cpu_run_tasks(executor, threads, r.blocks, input_task, &r);
   r.blocks = pm_min(pm_ceil_div(r.tiles, PM_CPU_TILE_ROWS), pm_ceil_div(tasks, panels));

@@ -209,11 +209,16 @@ pm_node *pm_build_scan(pm_scalar_op op, pm_node *x, int axis) {
   return finish(node);
 }
 
-pm_node *pm_build_sort(pm_node *x, int axis, bool descending) {
-  pm_node *node = begin_with_first(PM_SORT, x, NULL, 0);
+pm_node *pm_build_sort_runs(pm_node *x, int axis, bool descending, int64_t run, pm_node *earlier) {
+  pm_node *node = begin_with_first(PM_SORT, x, &earlier, earlier != NULL);
   node->as.sort.axis = axis;
   node->as.sort.descending = descending;
+  node->as.sort.run = run;
   return finish(node);
+}
+
+pm_node *pm_build_sort(pm_node *x, int axis, bool descending) {
+  return pm_build_sort_runs(x, axis, descending, 0, NULL);
 }
 
 pm_node *pm_build_matmul(pm_node *a, pm_node *b) { return finish(begin_with_first(PM_MATMUL, a, &b, 1)); }

@@ -130,6 +130,9 @@ typedef union pm_attributes {
   struct {
     int axis;
     bool descending;
+    /* Only in a plan. If it is not 0, each run of this many elements is put in order by itself. A second input is the
+     * same sort in shorter runs, which this one merges. */
+    int64_t run;
   } sort;
   pm_conv_attributes conv;
   pm_attention_attributes attention;

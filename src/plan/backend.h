@@ -9,6 +9,7 @@ typedef struct pm_backend pm_backend;
 /* The user's choices for one model. */
 typedef struct pm_plan_options {
   bool half_precision;
+  bool repeatable;
   pm_storage storage;
   uint64_t storage_seed;
   pm_string_list disabled;
@@ -63,6 +64,9 @@ struct pm_backend {
   int64_t max_texture_extent;
   /* The most bytes that a kernel can address in one value, or 0 for no limit. */
   int64_t max_value_bytes;
+  /* Long reductions and scans are cut into pieces of this length, and sorts start from runs of it. With 0, kernels take
+   * rows of any length. */
+  int64_t row_piece;
 
   /* The one answer to "can this run here?": NULL, or the reason why not. It is asked of each primitive as a kernel of
    * its own, and again of each fusion, before representations are chosen. What it accepts must compile and run.

@@ -1,5 +1,6 @@
 /* Makes the largest kernels that the back end accepts. It starts from the greediest grouping, and cuts each refused
  * kernel until none is left. That ends at single primitives at the latest, which pm_node_refusal has vouched for. */
+#include "plan/expand.h"
 #include "plan/kernel_builder.h"
 #include "plan/schedule.h"
 
@@ -176,7 +177,8 @@ static bool cut_nodes(const fuser *self, const pm_kernel *kernel, bool *starts_k
       const pm_node *node = kernel->nodes.items[i];
       int group = self->groups.group_of[node->id];
       bool leads = group != PM_FLOATING && self->groups.list.items[group].members.items[0] == node;
-      if (leads || !node->input_count || (node->primitive == PM_VIEW) != (pass == 1)) continue;
+      bool last_resort = node->primitive == PM_VIEW || pm_node_is_outer_product(node);
+      if (leads || !node->input_count || last_resort != (pass == 1)) continue;
       PM_PUSH(self->scheduler->arena, &candidates, node->id);
     }
     if (candidates.count) return starts_kernel[candidates.items[candidates.count / 2]] = true;
@@ -195,8 +197,14 @@ static bool cut_results(const pm_kernel *kernel, bool *separate_results) {
   return changed;
 }
 
-/* Returns whether the back end accepted every kernel. */
-static bool try_grouping(pm_scheduler *scheduler, bool *starts_kernel, bool *separate_results) {
+/* What came of a grouping. A refused kernel has been cut for the next try, unless it is the dead end. */
+typedef struct outcome {
+  bool accepted;
+  const pm_kernel *dead_end;
+  const char *reason;
+} outcome;
+
+static outcome try_grouping(pm_scheduler *scheduler, bool *starts_kernel, bool *separate_results) {
   pm_segment *segment = scheduler->segment;
   const pm_region *region = segment->region;
   pm_arena *scratch = pm_arena_child(scheduler->arena);
@@ -210,35 +218,58 @@ static bool try_grouping(pm_scheduler *scheduler, bool *starts_kernel, bool *sep
   int count = self.groups.list.count + region->results.count;
   pm_kernel **kernels = PM_NEW_ARRAY(scratch, pm_kernel *, count);
   build_kernels(&self, separate_results, kernels);
-  bool accepted = !self.regroups;
+  outcome result = {.accepted = !self.regroups};
   segment->kernels.count = 0;
-  for (int k = 0; k < count && !self.regroups; k++) {
+  for (int k = 0; k < count && !self.regroups && !result.dead_end; k++) {
     if (!kernels[k]) continue;
     PM_PUSH(scheduler->arena, &segment->kernels, kernels[k]);
     const char *reason = segment->backend->refusal(segment->backend, scratch, kernels[k]);
     if (!reason) continue;
-    accepted = false;
+    result.accepted = false;
     if (!cut_nodes(&self, kernels[k], starts_kernel) && !cut_results(kernels[k], separate_results)) {
-      const pm_origin *origin = kernels[k]->parts.items[0].stores.items[0].value->node->origin;
-      pm_raise(PM_ERROR_UNSUPPORTED, "%s can't run %s (node '%s'): %s", segment->backend->name, origin->op,
-               origin->name, reason);
+      result = (outcome){false, kernels[k], pm_string_copy(scheduler->arena, reason)};
     }
   }
   pm_arena_destroy(scratch);
-  return accepted;
+  return result;
 }
 
-void pm_fuse(pm_scheduler *scheduler, bool separate) {
+static outcome fuse(pm_scheduler *scheduler, bool separate) {
   const pm_region *region = scheduler->segment->region;
   bool *starts_kernel = PM_NEW_ARRAY(scheduler->arena, bool, region->nodes.count);
   bool *separate_results = PM_NEW_ARRAY(scheduler->arena, bool, region->results.count);
   for (int n = 0; separate && n < region->nodes.count; n++) {
     const pm_node *node = region->nodes.items[n];
-    starts_kernel[n] = node->input_count && node->primitive != PM_VIEW && !pm_node_is_weights(node);
+    starts_kernel[n] =
+        node->input_count && node->primitive != PM_VIEW && !pm_node_is_weights(node) && !pm_node_is_outer_product(node);
   }
-  while (!try_grouping(scheduler, starts_kernel, separate_results)) {
+  outcome result = {0};
+  while (!result.accepted && !result.dead_end) {
     pm_raise_if_cancelled(scheduler->segment->options->cancel);
+    result = try_grouping(scheduler, starts_kernel, separate_results);
   }
+  return result;
+}
+
+void pm_fuse(pm_scheduler *scheduler, bool separate) {
+  outcome result = fuse(scheduler, separate);
+  if (result.accepted) return;
+  const pm_origin *origin = result.dead_end->parts.items[0].stores.items[0].value->node->origin;
+  pm_raise(PM_ERROR_UNSUPPORTED, "%s can't run %s (node '%s'): %s", scheduler->segment->backend->name, origin->op,
+           origin->name, result.reason);
+}
+
+/* A node that takes several kernels is accepted if all of those are. */
+static const char *expansion_refusal(pm_arena *arena, const pm_backend *backend, const pm_plan_options *options,
+                                     const pm_node *node) {
+  pm_arena *scratch = pm_arena_child(arena);
+  pm_segment segment = pm_segment_of_node(scratch, backend, options, node);
+  pm_expand_region(&segment);
+  pm_separate_targets(segment.region);
+  const char *reason = fuse(&(pm_scheduler){scratch, &segment, {.arena = scratch}}, false).reason;
+  if (reason) reason = pm_string_copy(arena, reason);
+  pm_arena_destroy(scratch);
+  return reason;
 }
 
 typedef struct lone_node {
@@ -265,8 +296,8 @@ static bool is_result(const pm_node *node) {
 const char *pm_node_refusal(pm_arena *arena, const pm_backend *backend, const pm_plan_options *options,
                             const pm_node *node) {
   if (!backend->refusal) return NULL;
-  if (node->primitive == PM_SCAN || node->primitive == PM_SORT) {
-    return pm_format(arena, "there is no %s kernel", pm_primitive_name(node->primitive));
+  if (pm_node_needs_expanding(&(pm_segment){.backend = backend, .options = options}, node)) {
+    return expansion_refusal(arena, backend, options, node);
   }
   pm_arena *scratch = pm_arena_child(arena);
   pm_scheduler scheduler = {scratch, &(pm_segment){.backend = backend, .options = options}, {.arena = scratch}};

@@ -16,7 +16,7 @@ enum {
 typedef struct demand {
   int uses;
   bool repeated;   /* each element is read several times */
-  bool by_anchor;  /* in the inner loop of a product */
+  bool by_anchor;  /* in the inner loop of a product or a sort */
   bool by_indices; /* at coordinates that are data */
 } demand;
 
@@ -50,16 +50,30 @@ bool pm_node_is_weights(const pm_node *node) {
          example_elements(node) <= example_elements(node->inputs[0]);
 }
 
+static bool repeats_elements(const pm_node *node) {
+  return node->primitive == PM_VIEW && example_elements(node) > example_elements(node->inputs[0]);
+}
+
+bool pm_node_is_outer_product(const pm_node *node) {
+  if (node->primitive == PM_PAD || node->primitive == PM_VIEW) node = node->inputs[0];
+  return node->primitive == PM_MAP && node->as.op == PM_OP_MUL && repeats_elements(node->inputs[0]) &&
+         repeats_elements(node->inputs[1]);
+}
+
 pm_group pm_group_started_by(const pm_node *node) {
   switch (node->primitive) {
     case PM_REDUCE: return (pm_group){PM_KERNEL_ROW, node->inputs[0]->shape, node->as.reduce.axes, {0}};
     case PM_SCATTER: return (pm_group){.kind = PM_KERNEL_SCATTER, .domain = node->inputs[1]->shape};
+    case PM_SCAN: return (pm_group){PM_KERNEL_SCAN, node->shape, 1U << node->as.scan.axis, {0}};
+    case PM_SORT: return (pm_group){PM_KERNEL_SORT, node->shape, 1U << node->as.sort.axis, {0}};
     case PM_MATMUL: return (pm_group){.kind = PM_KERNEL_MATMUL, .domain = node->shape};
     case PM_CONV: return (pm_group){.kind = PM_KERNEL_CONV, .domain = node->shape};
     case PM_ATTENTION: return (pm_group){.kind = PM_KERNEL_ATTENTION, .domain = node->shape};
     default: return (pm_group){.kind = PM_KERNEL_MAP, .domain = node->shape};
   }
 }
+
+bool pm_node_is_anchor(const pm_node *node) { return pm_group_started_by(node).kind != PM_KERNEL_MAP; }
 
 static bool is_product(const pm_node *node) {
   return node->primitive == PM_MATMUL || node->primitive == PM_CONV || node->primitive == PM_ATTENTION;
@@ -79,7 +93,7 @@ static demand *find_demands(pm_arena *arena, const pm_region *region) {
     for (int i = 0; i < node->input_count; i++) {
       demand *input = &demands[node->inputs[i]->id];
       input->uses = (int)pm_min(2, input->uses + (transparent ? demands[n].uses : 1));
-      input->by_anchor |= is_product(node) || (transparent && demands[n].by_anchor);
+      input->by_anchor |= is_product(node) || node->primitive == PM_SORT || (transparent && demands[n].by_anchor);
       input->repeated |=
           transparent && (demands[n].repeated || example_elements(node) > example_elements(node->inputs[i]));
       input->by_indices |= (node->primitive == PM_GATHER || node->primitive == PM_SCATTER) && i == 0;
@@ -150,7 +164,8 @@ static bool can_join(const grouper *self, const pm_node *node, int number) {
   if (number < 0 || (node->primitive != PM_MAP && node->primitive != PM_REDUCE)) return false;
   const pm_group *group = &self->groups.list.items[number];
   const pm_tuple *shape = &node->inputs[0]->shape;
-  bool fits = group->kind != PM_KERNEL_SCATTER && pm_tuple_equal(shape, &group->domain);
+  bool fits =
+      group->kind != PM_KERNEL_SCATTER && group->kind != PM_KERNEL_SORT && pm_tuple_equal(shape, &group->domain);
   if (node->primitive == PM_REDUCE) {
     fits &= group->kind == PM_KERNEL_MAP || (group->kind == PM_KERNEL_ROW && group->row_axes == node->as.reduce.axes);
   } else {
@@ -174,11 +189,12 @@ static int find_group(const grouper *self, const pm_node *node) {
 static bool must_be_stored(const grouper *self, const pm_node *node) {
   const demand *wanted = &self->demands[node->id];
   const facts *own = &self->facts[node->id];
-  if (node->primitive == PM_REDUCE || node->primitive == PM_SCATTER || is_product(node)) return true;
+  if (pm_node_is_anchor(node)) return true;
   if (node->primitive == PM_PARAMETER || pm_node_is_weights(node)) return false;
   if (wanted->by_indices) return true;
   if (!node->input_count || node->primitive == PM_VIEW) return false;
-  if (own->cost > MAX_FLOATING_COST || own->dividing_views >= MAX_DIVIDING_VIEWS) return true;
+  bool intricate = own->cost > MAX_FLOATING_COST || own->dividing_views >= MAX_DIVIDING_VIEWS;
+  if (intricate && !pm_node_is_outer_product(node)) return true;
   if (is_transparent(node)) return false;
   return wanted->by_anchor || (own->cost > CHEAP && (wanted->uses > 1 || wanted->repeated));
 }

@@ -28,6 +28,11 @@ pm_groups pm_group_nodes(pm_arena *arena, const pm_region *region, const bool *s
 /* The group that the node would start. It has no members yet. */
 pm_group pm_group_started_by(const pm_node *node);
 
+/* Whether the node needs a kernel of its own kind. */
+bool pm_node_is_anchor(const pm_node *node);
+/* Whether the node multiplies two broadcasts, or pads such a product. Stored, it would dwarf what it is made from. */
+bool pm_node_is_outer_product(const pm_node *node);
+
 /* Whether the node is a stored constant, perhaps viewed and cast, and no larger than that. */
 bool pm_node_is_weights(const pm_node *node);
 

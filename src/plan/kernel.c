@@ -1,7 +1,7 @@
 #include "plan/kernel.h"
 
 const char *pm_kernel_kind_name(pm_kernel_kind kind) {
-  static const char *const NAMES[] = {"map", "row", "matmul", "conv", "attention", "scatter"};
+  static const char *const NAMES[] = {"map", "row", "matmul", "conv", "attention", "scatter", "scan", "sort"};
   return NAMES[kind];
 }
 

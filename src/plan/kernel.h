@@ -17,7 +17,7 @@ typedef enum pm_expr_kind {
   PM_EXPR_BOUND,
   PM_EXPR_OP,      /* `op` on `args` */
   PM_EXPR_REDUCED, /* the result of the kernel's reduction `number`, for this row */
-  PM_EXPR_ANCHOR,  /* the element that the product, convolution or attention computed */
+  PM_EXPR_ANCHOR,  /* the element that the anchor computed */
 } pm_expr_kind;
 
 /* Each must be at least 0. */
@@ -79,13 +79,15 @@ typedef enum pm_kernel_kind {
   PM_KERNEL_CONV,      /* operands[0] with the part's weights */
   PM_KERNEL_ATTENTION, /* the operands are q, k, v and perhaps the mask */
   PM_KERNEL_SCATTER,   /* its one store goes to `destination`, in a value that an earlier kernel has filled */
+  PM_KERNEL_SCAN,      /* of operands[0], along the one axis of `row_axes` */
+  PM_KERNEL_SORT,      /* likewise; operands[1] has the runs to merge, if any. It stores the positions as they are */
 } pm_kernel_kind;
 
 #define PM_MAX_OPERANDS 4
 
 typedef struct pm_kernel {
   pm_kernel_kind kind;
-  const pm_node *anchor; /* the MATMUL, CONV or ATTENTION node, for its attributes */
+  const pm_node *anchor; /* the MATMUL, CONV, ATTENTION, SCAN or SORT node, for its attributes */
   int operand_count;
   pm_operand operands[PM_MAX_OPERANDS];
   /* One, except where sibling products with constant weights share operands[0]. Their domains differ in n alone. */
@@ -105,6 +107,9 @@ typedef struct pm_kernel {
 } pm_kernel;
 
 const char *pm_kernel_kind_name(pm_kernel_kind kind);
+static inline bool pm_kernel_multiplies(const pm_kernel *kernel) {
+  return kernel->kind == PM_KERNEL_MATMUL || kernel->kind == PM_KERNEL_CONV || kernel->kind == PM_KERNEL_ATTENTION;
+}
 
 /* Appends `root` and everything under it to `list`, arguments first, leaving out what the list already has. */
 void pm_expr_collect(pm_arena *arena, const pm_expr *root, pm_expr_list *list);

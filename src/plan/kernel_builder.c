@@ -162,12 +162,13 @@ void pm_kernel_begin(pm_kernel_builder *builder, const pm_group *group, const pm
   kernel->row_axes = group->row_axes;
   for (int i = 0; i < PM_MAX_AXES; i++) kernel->order[i] = i;
   pm_part part = {.domain = group->domain};
-  if (group->kind == PM_KERNEL_MATMUL || group->kind == PM_KERNEL_CONV || group->kind == PM_KERNEL_ATTENTION) {
+  if (pm_kernel_multiplies(kernel) || group->kind == PM_KERNEL_SCAN || group->kind == PM_KERNEL_SORT) {
+    bool has_weights = group->kind == PM_KERNEL_MATMUL || group->kind == PM_KERNEL_CONV;
     kernel->anchor = first;
     note_computed(builder, first);
-    kernel->operand_count = group->kind == PM_KERNEL_ATTENTION ? first->input_count : 1;
+    kernel->operand_count = first->input_count - has_weights;
     for (int i = 0; i < kernel->operand_count; i++) kernel->operands[i] = operand_for(builder, first->inputs[i], false);
-    if (group->kind != PM_KERNEL_ATTENTION) {
+    if (has_weights) {
       part.weights = operand_for(builder, first->inputs[1], group->kind == PM_KERNEL_CONV || first->shape.rank == 2);
     }
   }

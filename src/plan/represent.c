@@ -81,7 +81,7 @@ static void order_free_kernel(representer *self, pm_kernel *kernel) {
 
 static void order_kernel(representer *self, pm_kernel *kernel) {
   int rank = kernel->parts.items[0].domain.rank;
-  if (kernel->kind == PM_KERNEL_MAP || kernel->kind == PM_KERNEL_ROW) order_free_kernel(self, kernel);
+  if (!pm_kernel_multiplies(kernel)) order_free_kernel(self, kernel);
   if (kernel->kind == PM_KERNEL_CONV) move_innermost(kernel->order, rank, 1);
   /* Heads inside queries, since the next product reads them as one row. */
   if (kernel->kind == PM_KERNEL_ATTENTION && rank >= 3) {
@@ -100,6 +100,7 @@ static void represent_temporary(const representer *self, const pm_kernel *kernel
 }
 
 static bool holds_a_sum(const pm_kernel *kernel, const pm_value *value) {
+  if (kernel->kind == PM_KERNEL_SCAN) return kernel->anchor->as.scan.op == PM_OP_ADD;
   bool sums = false;
   for (int i = 0; i < kernel->reductions.count; i++) sums |= kernel->reductions.items[i].op == PM_OP_ADD;
   return sums && kernel->kind == PM_KERNEL_ROW && !pm_tuple_equal(&value->shape, &kernel->parts.items[0].domain);

@@ -1,6 +1,7 @@
 #include "plan/schedule.h"
 
 #include "graph/rewrite.h"
+#include "plan/expand.h"
 #include "plan/stages.h"
 
 enum { SINK_VIEWS, FUSION, SIBLINGS, PROLOGUES, SWITCH_COUNT };
@@ -16,6 +17,7 @@ void pm_segment_schedule(pm_arena *arena, pm_segment *segment) {
   pm_scheduler scheduler = {arena, segment, {.arena = arena}};
   bool fuses = is_on(segment, FUSION);
   pm_region_drop_dead_code(segment->region);
+  pm_expand_region(segment);
   if (fuses && is_on(segment, SINK_VIEWS)) pm_sink_views(segment->region);
   pm_separate_targets(segment->region);
 #ifndef NDEBUG

@@ -1,6 +1,7 @@
 /* add(reshape(product), x) becomes reshape(add(product, unreshape(x))). A kernel then computes and stores in one shape,
  * and views are left only in loads. */
 #include "graph/rewrite.h"
+#include "plan/groups.h"
 #include "plan/stages.h"
 
 typedef struct sinker {
@@ -8,15 +9,10 @@ typedef struct sinker {
   PM_LIST(int) newest_anchor; /* by node id: the last anchor that it depends on, or -1 */
 } sinker;
 
-static bool is_anchor(const pm_node *node) {
-  return node->primitive == PM_REDUCE || node->primitive == PM_MATMUL || node->primitive == PM_CONV ||
-         node->primitive == PM_ATTENTION || node->primitive == PM_SCATTER;
-}
-
 static void catch_up(sinker *self, const pm_region *region) {
   while (self->newest_anchor.count < region->nodes.count) {
     const pm_node *node = region->nodes.items[self->newest_anchor.count];
-    int newest = is_anchor(node) ? node->id : -1;
+    int newest = pm_node_is_anchor(node) ? node->id : -1;
     for (int i = 0; i < node->input_count; i++) {
       int through = self->newest_anchor.items[node->inputs[i]->id];
       if (through > newest) newest = through;

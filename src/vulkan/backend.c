@@ -86,6 +86,7 @@ const pm_backend *pm_vulkan_open(pm_arena *arena, const pm_vulkan_options *optio
                             .pack = PM_VK_LANES,
                             .max_texture_extent = device->limits.texture_extent,
                             .max_value_bytes = device->limits.buffer_range,
+                            .row_piece = PM_VK_ROW_PIECE,
                             .refusal = refusal,
                             .stored_dtype = stored_dtype,
                             .operand_fits = operand_fits,

@@ -85,6 +85,7 @@ static void set_sizes(executor *self, const pm_segment_call *call) {
   const int64_t *symbols = call->symbols;
   size_t bytes = (size_t)self->program->symbol_count * sizeof *symbols;
   if (self->sized && (!bytes || memcmp(self->symbols, symbols, bytes) == 0)) return;
+  pm_vk_program_check_loops(self->program, symbols);
   self->sized = false;
   if (!self->workspace ||
       !pm_placement_fits(&self->workspace->placement, self->program->segment, pm_vk_is_placed, symbols)) {

@@ -73,7 +73,8 @@ static const char *unsupported_arithmetic(pm_arena *arena, const pm_kernel *kern
   if (kernel->destination && kernel->destination->dtype == PM_INT64 && kernel->combine != PM_OP_REPLACE &&
       kernel->combine != PM_OP_ADD)
     return "without 64-bit atomics, writes by index can only replace or add int64";
-  if (kernel->anchor && !pm_dtype_is_float(kernel->anchor->dtype)) return "the Vulkan kernels multiply only floats";
+  if (pm_kernel_multiplies(kernel) && !pm_dtype_is_float(kernel->anchor->dtype))
+    return "the Vulkan kernels multiply only floats";
   if (kernel->anchor && kernel->reductions.count && !pm_vk_has_few_rows(kernel))
     return "only a matrix-vector product has a prologue";
   return NULL;
@@ -105,7 +106,9 @@ pm_vk_dispatch pm_vk_generate(pm_arena *arena, const pm_vk_limits *limits, const
                                                        [PM_KERNEL_MATMUL] = pm_vk_generate_matmul,
                                                        [PM_KERNEL_CONV] = pm_vk_generate_conv,
                                                        [PM_KERNEL_ATTENTION] = pm_vk_generate_attention,
-                                                       [PM_KERNEL_SCATTER] = pm_vk_generate_map};
+                                                       [PM_KERNEL_SCATTER] = pm_vk_generate_map,
+                                                       [PM_KERNEL_SCAN] = pm_vk_generate_scan,
+                                                       [PM_KERNEL_SORT] = pm_vk_generate_sort};
   pm_vk_writer *writer = pm_vk_writer_create(arena, limits, kernel, half_precision);
   GENERATORS[kernel->kind](writer);
   return pm_vk_writer_finish(writer);

@@ -6,6 +6,8 @@
 
 /* Every device runs workgroups of this size. */
 enum { PM_VK_WORKGROUP = 128 };
+/* Every device has the shared memory to sort this many 64-bit keys with their positions. */
+enum { PM_VK_ROW_PIECE = 1024 };
 
 /* NULL if pm_vk_generate takes the kernel, and else the reason. */
 const char *pm_vk_refusal(pm_arena *arena, const pm_vk_limits *limits, const pm_kernel *kernel);
@@ -14,6 +16,8 @@ pm_vk_dispatch pm_vk_generate(pm_arena *arena, const pm_vk_limits *limits, const
 
 void pm_vk_generate_map(pm_vk_writer *writer);
 void pm_vk_generate_row(pm_vk_writer *writer);
+void pm_vk_generate_scan(pm_vk_writer *writer);
+void pm_vk_generate_sort(pm_vk_writer *writer);
 void pm_vk_generate_matmul(pm_vk_writer *writer);
 void pm_vk_generate_conv(pm_vk_writer *writer);
 void pm_vk_generate_attention(pm_vk_writer *writer);

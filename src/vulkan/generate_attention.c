@@ -113,6 +113,10 @@ void pm_vk_generate_attention(pm_vk_writer *writer) {
   pm_vk_define(writer, "HIDDEN_ROW", "%s", attributes->hidden_rows_nan ? "NAN" : "0");
   pm_vk_set_grid(writer, PM_VK_WORKGROUP,
                  pm_index_mul(pm_shape_elements(writer->pool, &batches), pm_index_mul(query_tiles, result_tiles)));
+  const pm_index *block_iterations =
+      pm_index_offset(pm_index_div_by(tiles.depth, PM_VK_LANES), (int64_t)2 * tiles.block_keys);
+  writer->dispatch.iterations =
+      pm_index_mul(pm_index_ceil_div_by(extent_of(&operands[1], 2), tiles.block_keys), block_iterations);
   writer->uses_functions = true;
   if (tiles.matrices) pm_vk_use_matrices(writer);
   pm_vk_use_teams(writer, TEAM, 1);

@@ -85,9 +85,9 @@ static const char *compute(pm_vk_scope *scope, const pm_expr *expr) {
     case PM_EXPR_LOAD: return pm_vk_load(scope, expr, args);
     case PM_EXPR_BOUND: return bound_call(scope, expr, args[0]);
     case PM_EXPR_OP: return op_call(scope->writer, expr, args);
-    case PM_EXPR_ANCHOR: return "anchor";
     default: {
-      const char *name = pm_format(scope->writer->arena, "reduced%d", expr->number);
+      const char *name =
+          expr->kind == PM_EXPR_ANCHOR ? "anchor" : pm_format(scope->writer->arena, "reduced%d", expr->number);
       return pm_dtype_is_float(expr->dtype) ? name : rounded(scope->writer->arena, expr->dtype, name);
     }
   }

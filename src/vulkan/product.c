@@ -185,6 +185,7 @@ static void generate_tiled(layout *self) {
   pm_vk_define_size(writer, "TILES_N", tiles_n);
   pm_vk_define_size(writer, "BLOCKS", pm_index_div_by(self->k_limit, tile.k));
   pm_vk_set_grid(writer, tile.workgroup_size, pm_index_mul(product->batches, pm_index_mul(tiles_m, tiles_n)));
+  writer->dispatch.iterations = pm_index_div_by(self->k_limit, 2);
   if (matrices) pm_vk_use_matrices(writer);
   pm_vk_add_template(writer, matrices ? "product_matrices" : "product_registers");
 }

@@ -1,5 +1,7 @@
 #include "vulkan/program.h"
 
+#include <inttypes.h>
+
 #include "vulkan/generate.h"
 
 /* Copies what outlives the load out of the generator's arena. */
@@ -47,4 +49,17 @@ const pm_vk_program *pm_vk_program_create(pm_arena *arena, const pm_vk_device *d
   }
   pm_arena_destroy(scratch);
   return program;
+}
+
+void pm_vk_program_check_loops(const pm_vk_program *program, const int64_t *symbols) {
+  /* lavapipe silently leaves every loop once an invocation has made 65,535 iterations in all. */
+  enum { MOST_ITERATIONS = 60000 };
+  for (int k = 0; program->device->limits.emulated && k < program->step_count; k++) {
+    const pm_index *iterations = program->steps[k].dispatch.iterations;
+    int64_t count = iterations ? pm_index_evaluate(iterations, symbols, NULL) : 0;
+    if (count <= MOST_ITERATIONS) continue;
+    pm_raise(PM_ERROR_UNSUPPORTED,
+             "at these sizes a kernel loops %" PRId64 " times, and this software driver allows %d", count,
+             MOST_ITERATIONS);
+  }
 }

@@ -35,6 +35,9 @@ static inline int64_t pm_vk_alignment(const pm_vk_limits *limits) {
 const pm_vk_program *pm_vk_program_create(pm_arena *arena, const pm_vk_device *device, pm_thread_pool *pool,
                                           pm_segment *segment);
 
+/* Raises PM_ERROR_UNSUPPORTED if the driver would cut a loop short at these sizes. */
+void pm_vk_program_check_loops(const pm_vk_program *program, const int64_t *symbols);
+
 /* Packs and uploads the constants of every step, and sets their `constants`. */
 void pm_vk_upload_constants(pm_arena *arena, pm_thread_pool *pool, pm_vk_program *program);
 

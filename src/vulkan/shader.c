@@ -35,6 +35,7 @@ void pm_vk_define_size(pm_vk_writer *writer, const char *name, const pm_index *s
 
 void pm_vk_define_turns(pm_vk_writer *writer, const pm_index *turns) {
   bool few = pm_index_is_constant(turns) && turns->constant <= MAX_UNROLLED_TURNS;
+  writer->dispatch.iterations = pm_index_scale(turns, writer->kernel->reductions.count + 1);
   pm_vk_define_size(writer, "TURNS", turns);
   pm_vk_define(writer, "UNROLL_STEPS", "%s", few ? "UNROLL_FOR_SPEED" : "");
 }

@@ -36,6 +36,7 @@ static inline int pm_vk_shared_binding(const pm_value *value, bool written) {
 typedef struct pm_vk_dispatch {
   pm_vk_shader shader;
   const pm_index *groups;
+  const pm_index *iterations; /* about how many an invocation makes of all its loops; NULL if they are few */
   PM_LIST(pm_vk_operand) operands;
   /* Where bindings are scarce, the buffers that are read share one, as do those that are written, and the constants.
    * Push constant 1 + i is then operand i's offset in its binding, in units of 16 bytes. */

@@ -77,6 +77,8 @@ static item convert(item x, pm_dtype dtype) {
 
 static item as_float(item x) { return pm_dtype_is_float(x.node->dtype) ? x : convert(x, PM_FLOAT32); }
 
+static item as_factor(maker *m, item x) { return x.node->dtype == PM_BOOL || below(m, 2) ? as_float(x) : x; }
+
 /* A new input or constant that varies along some of the axes. */
 static pm_node *new_source(maker *m, pm_dtype dtype, pm_tuple shape) {
   bool constant = below(m, 2) || m->method->body->parameters.count == TEST_MAX_TENSORS, full = below(m, 2);
@@ -225,6 +227,28 @@ static item normalise(maker *m, item x) {
   return combine(m, x, statistic);
 }
 
+static item scan(maker *m, item x) {
+  int axis = below(m, x.node->shape.rank);
+  int64_t most = pm_max(1, x.node->shape.at[axis]->max);
+  if (x.node->dtype == PM_BOOL) return (item){pm_build_scan(ONE_OF(m, PM_OP_AND, PM_OP_OR), x.node, axis)};
+  if (!pm_dtype_is_float(x.node->dtype) && below(m, 3) == 0)
+    return (item){pm_build_scan(ONE_OF(m, PM_OP_MUL, PM_OP_AND, PM_OP_OR), x.node, axis)};
+  if (below(m, 3) == 0 || most * SMALL > LARGEST_WHOLE_HALF)
+    return (item){pm_build_scan(ONE_OF(m, PM_OP_MIN, PM_OP_MAX), x.node, axis), x.bound};
+  x = at_most(x, LARGEST_WHOLE_HALF / most);
+  return (item){pm_build_scan(PM_OP_ADD, x.node, axis), pm_min(x.bound * most, LARGEST_WHOLE_HALF)};
+}
+
+/* The positions, or the elements in their order. */
+static item sort(maker *m, item x) {
+  int axis = below(m, x.node->shape.rank);
+  pm_node *order = pm_build_sort(x.node, axis, below(m, 2));
+  if (below(m, 2)) return (item){order};
+  pm_tuple coords = pm_shape_coords(&x.node->shape);
+  coords.at[axis] = NULL;
+  return (item){pm_build_gather(x.node, coords, &order, 1), x.bound};
+}
+
 /* Indices of this shape that may repeat and be negative. */
 static pm_node *any_indices(maker *m, pm_tuple shape, const pm_index *extent) {
   pm_node *any = operand(m, ONE_OF(m, PM_INT32, PM_INT64), shape).node;
@@ -259,7 +283,7 @@ static item scatter(maker *m, item x) {
   pm_tuple shape = x.node->shape;
   int axis = below(m, shape.rank);
   const pm_index *extent = shape.at[axis];
-  pm_scalar_op op = ONE_OF(m, PM_OP_REPLACE, PM_OP_REPLACE, PM_OP_ADD, PM_OP_ADD, PM_OP_MAX);
+  pm_scalar_op op = ONE_OF(m, PM_OP_REPLACE, PM_OP_REPLACE, PM_OP_ADD, PM_OP_ADD, PM_OP_MIN, PM_OP_MAX);
   if (extent->min <= 0) return x;
   if (op != PM_OP_REPLACE && x.node->dtype == PM_BOOL) op = PM_OP_OR;
   shape.at[axis] = op == PM_OP_REPLACE ? pm_index_ceil_div_by(extent, 2) : any_extent(m);
@@ -276,7 +300,7 @@ static item matmul(maker *m, item x) {
   const pm_index *depth = shape.at[shape.rank - 1];
   int64_t growth = pm_max(1, depth->max) * SMALL;
   if (shape.rank < 2 || growth * SMALL > LARGEST_WHOLE_HALF) return x;
-  x = at_most(as_float(x), LARGEST_WHOLE_HALF / growth);
+  x = at_most(as_factor(m, x), LARGEST_WHOLE_HALF / growth);
   shape.at[shape.rank - 2] = depth;
   shape.at[shape.rank - 1] = any_extent(m);
   pm_node *right;
@@ -286,7 +310,7 @@ static item matmul(maker *m, item x) {
   } else {
     right = at_most(operand(m, x.node->dtype, shape), SMALL).node;
   }
-  return (item){pm_build_matmul(x.node, right), x.bound * growth};
+  return (item){pm_build_matmul(x.node, right), pm_min(x.bound * growth, LARGEST_WHOLE_HALF)};
 }
 
 static item siblings(maker *m, item x) {
@@ -313,10 +337,10 @@ static item conv(maker *m, item x) {
     growth *= window;
   }
   if (growth * SMALL > LARGEST_WHOLE_HALF) return x;
-  x = at_most(as_float(x), LARGEST_WHOLE_HALF / growth);
+  x = at_most(as_factor(m, x), LARGEST_WHOLE_HALF / growth);
   pm_dtype dtype = x.node->dtype;
   pm_node *w = below(m, 4) ? whole_weights(m, dtype, weights) : at_most(operand(m, dtype, weights), SMALL).node;
-  return (item){pm_build_conv(x.node, w, &conv), x.bound * growth};
+  return (item){pm_build_conv(x.node, w, &conv), pm_min(x.bound * growth, LARGEST_WHOLE_HALF)};
 }
 
 /* Nothing may follow it, as it is inexact. The offset keeps the result from cancelling to nearly 0. */
@@ -351,9 +375,10 @@ static item first_input(maker *m, int least_symbol) {
 static int least_symbol(const random_graph *graph) { return graph->seed % 3 != 0; }
 
 static void build(pm_method *method, const void *user) {
-  static item (*const STEPS[])(maker *, item) = {
-      binary, binary,    binary, unary,     cast,   choose, transpose, reshape,  reshape, slice, stretch, pad,
-      concat, transpose, reduce, normalise, gather, matmul, matmul,    siblings, conv,    conv,  scatter, scatter};
+  static item (*const STEPS[])(maker *, item) = {binary,  binary,    binary,  unary,   cast,   choose,   transpose,
+                                                 reshape, reshape,   slice,   stretch, pad,    concat,   transpose,
+                                                 reduce,  normalise, gather,  matmul,  matmul, siblings, conv,
+                                                 conv,    scatter,   scatter, scan,    scan,   sort};
   random_graph *graph = (random_graph *)user;
   maker m = {method, method->body->graph->pool, graph->seed, .count = 1};
   m.items[0] = first_input(&m, least_symbol(graph));

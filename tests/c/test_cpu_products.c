@@ -143,13 +143,9 @@ static void attention_with_each_mask(void **state) {
 
 /* ---- All together ---- */
 
-static void products_of_integers_go_to_the_reference(void **state) {
-  test_case test = {build_linear, &(linear){9, 5, NONE, PM_INT32}};
-  test_model loaded = test_load(*state, &test);
-  assert_int_equal(test_explain_count(&loaded, "\"reference\""), 1);
-  assert_int_equal(test_explain_count(&loaded, "no matmul kernel for int32"), 1);
-  test_release(&loaded);
-  assert_matches_reference(*state, &test);
+static void products_take_integers_and_float64(void **state) {
+  assert_cpu_computes(*state, &(test_case){build_linear, &(linear){9, 5, NONE, PM_INT32}});
+  assert_cpu_computes(*state, &(test_case){build_linear, &(linear){9, 5, NONE, PM_FLOAT64}, .tolerance = 1e-14});
 }
 
 static void *count_allocation(void *count, size_t bytes) {
@@ -197,7 +193,7 @@ int main(void) {
       cmocka_unit_test(convolutions),
       cmocka_unit_test(winograd_convolutions),
       cmocka_unit_test(attention_with_each_mask),
-      cmocka_unit_test(products_of_integers_go_to_the_reference),
+      cmocka_unit_test(products_take_integers_and_float64),
       cmocka_unit_test(smaller_calls_allocate_nothing),
   };
   return RUN_ON_EACH_ISA(tests);

@@ -46,7 +46,14 @@ static void build_layer_norm(pm_method *method, const void *user) {
 
 static void norms_and_softmax_are_one_row_kernel(void **state) {
   assert_plan(*state, (test_case){build_layer_norm}, "row r2 p1 s1");
-  for (uint32_t axes = 1; axes < 4; axes++) assert_plan(*state, (test_case){build_softmax, &axes}, "row r2 p1 s2");
+  for (uint32_t axes = 1; axes < 3; axes++) assert_plan(*state, (test_case){build_softmax, &axes}, "row r2 p1 s2");
+}
+
+static void a_gpu_takes_one_row_that_may_be_huge_in_stages(void **state) {
+  const pm_device *device = *state;
+  const char *stages = "row r1 p1 s1, row r1 p1 s1, map r0 p1 s1, row r1 p1 s1, row r1 p1 s2, map r0 p1 s1";
+  assert_plan(*state, (test_case){build_softmax, &(uint32_t){3}},
+              device->chain.items[0]->gpu ? stages : "row r2 p1 s2");
 }
 
 static void a_kernel_stores_several_outputs(void **state) {
@@ -178,6 +185,7 @@ int main(void) {
   const struct CMUnitTest everywhere[] = {
       cmocka_unit_test(bias_activation_and_residual_join_the_product),
       cmocka_unit_test(norms_and_softmax_are_one_row_kernel),
+      cmocka_unit_test(a_gpu_takes_one_row_that_may_be_huge_in_stages),
       cmocka_unit_test(a_kernel_stores_several_outputs),
       cmocka_unit_test(queries_keys_and_values_are_one_product),
       cmocka_unit_test(each_switch_changes_the_plan_and_not_the_results),

@@ -240,7 +240,14 @@ def rare_arguments_are_honoured():
     return Trial(Function(rarities), [(40 * torch.randn(9, 8), torch.randn(9, 8), torch.randint(1, 5, (9, 8)))])
 
 
-WHOLLY_ON_THE_GPU = {"rotary_angles_come_from_a_table", "ten_streaming_convolutions_keep_their_history"}
+WHOLLY_ON_THE_GPU = {
+    "every_update_of_a_repeated_row_counts",
+    "histograms_are_exact_in_every_dtype",
+    "folded_patches_add_up_where_they_overlap",
+    "a_cache_write_shares_a_model_with_an_accumulation",
+    "rotary_angles_come_from_a_table",
+    "ten_streaming_convolutions_keep_their_history",
+}
 
 
 @pytest.mark.parametrize("target", TARGETS)
