@@ -11,7 +11,7 @@ PAGE = """\
 <!-- Made by `.venv/bin/python scripts/op_table.py > docs/ops.md`. -->
 
 A saved model may use the ops below, on every device and in every dtype. `pumice.ops()` and `pm_list_ops` give the same
-list. An op's in-place form (`add_`) and a view's copying form (`view_copy`) come with it.
+list. An op's in-place and `out=` forms (`add_`, `add.out`) and a view's copying form (`view_copy`) come with it.
 
 `pumice.compile` runs many more, since it replaces any other call by PyTorch's decomposition of it. For a file, save
 `program.run_decompositions()`. Loading a model that still needs other ops gives one error that lists them all.

@@ -52,6 +52,23 @@ void pm_call_bind(pm_call *call, const char *schema, const pm_aten_argument *arg
   }
 }
 
+bool pm_schema_fits(const char *schema, const pm_aten_argument *arguments, int count) {
+  int found = 0;
+  while (*schema) {
+    size_t length = strcspn(schema, "=,");
+    bool given = false;
+    for (int i = 0; i < count; i++) {
+      given |=
+          arguments[i].name && strlen(arguments[i].name) == length && memcmp(arguments[i].name, schema, length) == 0;
+    }
+    if (!given && schema[length] != '=') return false;
+    found += given;
+    schema += strcspn(schema, ",");
+    schema += strspn(schema, ", ");
+  }
+  return found == count;
+}
+
 pm_aten_value pm_arg(const pm_call *call, const char *name) {
   int position = pm_call_position_of(call, name);
   return position < 0 ? (pm_aten_value){0} : call->arguments[position].value;

@@ -46,7 +46,7 @@ pm_aten *pm_aten_create(pm_arena *arena);
 
 /* Ops are named as in "aten.add.Tensor", "aten.relu.default" and "_operator.mul". */
 bool pm_aten_supports(const pm_aten *aten, const char *op);
-/* Sorted: the ops that the table lists, or else the in-place and *_copy forms that follow from them. */
+/* Sorted: the ops that the table lists, or else the in-place, out and *_copy forms that follow from them. */
 pm_string_list pm_aten_op_names(pm_arena *arena, bool derived);
 /* Several results come as a list. */
 pm_aten_value pm_aten_apply(pm_aten *aten, const char *op, const pm_aten_argument *arguments, int count);

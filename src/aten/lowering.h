@@ -24,11 +24,11 @@ typedef struct pm_aten_op {
 #define PM_TENSOR_OPTIONS "dtype=None, layout=None, device=None, pin_memory=None"
 
 /* Each family ends with an empty row. */
-extern const pm_aten_op pm_activation_ops[], pm_algebra_ops[], pm_assemble_ops[], pm_composite_ops[], pm_loss_ops[],
-    pm_transformer_ops[], pm_arithmetic_ops[], pm_count_ops[], pm_create_ops[], pm_einsum_ops[], pm_float_ops[],
-    pm_index_ops[], pm_math_ops[], pm_norm_ops[], pm_order_ops[], pm_scan_ops[], pm_scatter_ops[], pm_product_ops[],
-    pm_rearrange_ops[], pm_recurrent_ops[], pm_reduce_ops[], pm_resize_ops[], pm_sample_ops[], pm_scalar_ops[],
-    pm_python_ops[], pm_slice_ops[], pm_view_ops[], pm_window_ops[];
+extern const pm_aten_op pm_activation_ops[], pm_algebra_ops[], pm_assemble_ops[], pm_composite_ops[], pm_layout_ops[],
+    pm_loss_ops[], pm_transformer_ops[], pm_arithmetic_ops[], pm_count_ops[], pm_create_ops[], pm_einsum_ops[],
+    pm_float_ops[], pm_index_ops[], pm_math_ops[], pm_norm_ops[], pm_order_ops[], pm_scan_ops[], pm_scatter_ops[],
+    pm_product_ops[], pm_rearrange_ops[], pm_recurrent_ops[], pm_reduce_ops[], pm_resize_ops[], pm_sample_ops[],
+    pm_scalar_ops[], pm_python_ops[], pm_slice_ops[], pm_view_ops[], pm_window_ops[];
 
 #define PM_MAX_ARGUMENTS 24
 
@@ -47,6 +47,9 @@ struct pm_call {
 
 /* Matches the arguments with the schema, and adds the defaults. */
 void pm_call_bind(pm_call *call, const char *schema, const pm_aten_argument *arguments, int count);
+
+/* Whether the schema has all of these named arguments, and a default for each of its others. */
+bool pm_schema_fits(const char *schema, const pm_aten_argument *arguments, int count);
 
 /* -1 if the row lacks the argument. */
 int pm_call_position_of(const pm_call *call, const char *name);
@@ -103,6 +106,8 @@ pm_dtype pm_aten_result_dtype(const pm_aten_value *values, int count);
 static inline pm_node *pm_call_operand(const pm_call *call, int position, pm_dtype dtype) {
   return pm_aten_node_as(call->aten, call->arguments[position].value, dtype);
 }
+/* Whether the first argument already had, at export, the memory format that the call asks for. */
+bool pm_call_keeps_memory_format(const pm_call *call);
 /* A list of new tensors. */
 pm_aten_value pm_call_results(const pm_call *call, pm_node *const *nodes, int count);
 

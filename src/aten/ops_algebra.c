@@ -99,8 +99,8 @@ const pm_aten_op pm_algebra_ops[] = {
     {"inner", "self, other", .formula = "dim(self) * dim(other) == 0 ? self * other : tensordot(self, other, -1, -1)"},
     {"linalg_vecdot", "x, y, dim=-1", .wide_formula = "sum.dim_IntList(x * y, dim)"},
     {"addr", "self, vec1, vec2, beta=1, alpha=1",
-     .wide_formula = "term = alpha == 1 ? outer(vec1, vec2) : alpha * outer(vec1, vec2);"
-                     "beta == 0 ? term : beta == 1 ? self + term : beta * self + term"},
+     .wide_formula = "term = alpha * outer(vec1, vec2);"
+                     "type_as(beta == 0 ? term : beta * self + term, self + outer(vec1, vec2))"},
     {"kron", "self, other", lower_kron},
     {"cross", "self, other, dim=None", .evaluate = evaluate_cross},
     {"linalg_cross", "self, other, dim=-1", .evaluate = evaluate_cross},

@@ -85,6 +85,10 @@ static pm_node *lower_logspace(const pm_call *call) {
   pm_dtype result = pm_arg_dtype(call, "dtype", PM_FLOAT32);
   pm_aten_value wide = {PM_ATEN_DTYPE, pm_dtype_is_float(result) ? pm_aten_math_dtype(result) : PM_FLOAT64};
   pm_call exponents = pm_call_with(call, "dtype", wide);
+  if (!pm_dtype_is_float(result) && !pm_index_is(pm_arg_size(call, "steps"), 1)) {
+    exponents = pm_call_with_node(&exponents, "start", pm_arg_as(call, "start", result));
+    exponents = pm_call_with_node(&exponents, "end", pm_arg_as(call, "end", result));
+  }
   pm_node *base = pm_arg_as(call, "base", wide.dtype);
   return pm_build_cast(pm_aten_binary(PM_OP_POW, base, lower_linspace(&exponents)), result);
 }
@@ -113,30 +117,13 @@ static pm_node *lower_eye(const pm_call *call) {
   return pm_build_cast(pm_aten_with(PM_OP_EQ, distance, 0), pm_arg_dtype(call, "dtype", PM_FLOAT32));
 }
 
-/* Whether the export's tensor already had the memory format that the call asks for. */
-static bool has_memory_format(const pm_call *call, const pm_aten_tensor *x) {
-  enum { PRESERVE, CONTIGUOUS };
-  if (!pm_arg_given(call, "memory_format") || !x->layout.known) return true;
-  int format = pm_arg_choice(call, "memory_format", "preserve, contiguous, channels_last, channels_last_3d");
-  if (format == PRESERVE) return true;
-  const pm_tuple *shape = &x->node->shape;
-  uint64_t expected = 1;
-  for (int place = shape->rank - 1; place >= 0; place--) {
-    int axis = place;
-    if (format != CONTIGUOUS && place > 0) axis = place == shape->rank - 1 ? 1 : place + 1;
-    uint64_t extent = (uint64_t)pm_index_example(shape->at[axis]);
-    if (extent != 1 && (uint64_t)x->layout.strides[axis] != expected) return false;
-    expected *= extent;
-  }
-  return true;
-}
-
 /* `to` and `contiguous` return their input itself if nothing changes, and a later write shows it. */
 static pm_aten_value evaluate_to(const pm_call *call) {
   pm_aten_tensor *x = pm_arg_self_tensor(call);
   const pm_node *model = pm_arg_given(call, "other") ? pm_arg_tensor(call, "other")->node : x->node;
   pm_dtype dtype = pm_arg_dtype(call, "dtype", model->dtype);
-  if (dtype == x->node->dtype && !pm_arg_flag(call, "copy") && has_memory_format(call, x)) return pm_aten_of_tensor(x);
+  if (dtype == x->node->dtype && !pm_arg_flag(call, "copy") && pm_call_keeps_memory_format(call))
+    return pm_aten_of_tensor(x);
   return pm_aten_of_node(call->aten, pm_build_cast(pm_aten_read(x), dtype));
 }
 

@@ -51,18 +51,24 @@ static pm_aten_value evaluate_cross_entropy(const pm_call *call) {
                          "(counted ? sum.dim_IntList(logs * spread, axis) * even : 0);" WEIGHTED_REDUCED);
 }
 
+/* PyTorch rounds the exponential to the input's dtype, in which it may overflow. */
+static pm_aten_value evaluate_soft_margin(const pm_call *call) {
+  pm_call rounded = pm_call_with(call, "powers", pm_wide_formula(call, "exp(-self * target)"));
+  return pm_formula(&rounded, "loss = log1p(powers);" REDUCED);
+}
+
 #define CLASSES "self, target, weight=None, reduction=1, ignore_index=-100"
 /* For [batch, classes] or [classes]. */
 #define CLASS_NUMBERS "count = sym_size.int(atleast_1d(self), -1); classes = arange(count);"
 /* The labels that count are those before the first negative one. */
-#define MULTILABEL                                                                                                     \
-  CLASS_NUMBERS                                                                                                        \
-      "x = atleast_1d(self); labels = atleast_1d(target); listed = cumsum(labels < 0, -1) == 0;"                       \
-      "labels = listed ? labels : 0; chosen = scatter_add(zeros_like(labels), -1, labels, type_as(listed, labels)) > " \
-      "0;"                                                                                                             \
-      "margins = relu(1 - unsqueeze(gather(x, -1, labels), -1) + unsqueeze(x, -2));"                                   \
-      "pairs = unsqueeze(listed, -1) & unsqueeze(logical_not(chosen), -2);"                                            \
-      "loss = sum.dim_IntList(pairs ? margins : 0, [-2, -1]) / count;"
+#define MULTILABEL                                                                                                 \
+  CLASS_NUMBERS                                                                                                    \
+  "x = atleast_1d(self); labels = atleast_1d(target); listed = cumsum(labels < 0, -1) == 0;"                       \
+  "labels = listed ? labels : 0; chosen = scatter_add(zeros_like(labels), -1, labels, type_as(listed, labels)) > " \
+  "0;"                                                                                                             \
+  "margins = relu(1 - unsqueeze(gather(x, -1, labels), -1) + unsqueeze(x, -2));"                                   \
+  "pairs = unsqueeze(listed, -1) & unsqueeze(logical_not(chosen), -2);"                                            \
+  "loss = sum.dim_IntList(pairs ? margins : 0, [-2, -1]) / count;"
 
 const pm_aten_op pm_loss_ops[] = {
     {"mse_loss", "self, target, reduction=1", .wide_formula = "loss = square(self - target);" REDUCED},
@@ -83,7 +89,7 @@ const pm_aten_op pm_loss_ops[] = {
     {"kl_div", "self, target, reduction=1, log_target=False",
      .wide_formula =
          "loss = log_target ? exp(target) * (target - self) : xlogy.Tensor(target, target) - target * self;" REDUCED},
-    {"soft_margin_loss", "self, target, reduction=1", .wide_formula = "loss = log1p(exp(-self * target));" REDUCED},
+    {"soft_margin_loss", "self, target, reduction=1", .evaluate = evaluate_soft_margin},
     {"poisson_nll_loss", "input, target, log_input, full, eps, reduction",
      .wide_formula = "loss = log_input ? exp(input) - target * input : input - target * log(input + eps);"
                      "stirling = target * log(target) - target + 0.5 * log(2 * pi * target);"

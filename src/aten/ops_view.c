@@ -1,5 +1,5 @@
 /* Views of a whole tensor: reshapes, permutations, and those that repeat elements. */
-#include "aten/indexing.h"
+#include "aten/lowering.h"
 
 static pm_aten_value evaluate_alias(const pm_call *call) { return pm_aten_of_tensor(pm_arg_self_tensor(call)); }
 
@@ -209,73 +209,6 @@ static pm_aten_value evaluate_unfold(const pm_call *call) {
   return mapped(x, shape, pm_tuple_range(&coords, 0, rank));
 }
 
-/* The tensor's whole storage, with its axes in the order of memory. */
-static pm_aten_tensor *storage_of(pm_aten_tensor *x) {
-  pm_aten_tensor *base = x->base;
-  if (!base->layout.known) return base;
-  pm_aten_view view = {.kind = PM_VIEW_PERMUTE};
-  if (base->layout.offset != 0 || !pm_aten_dense_order(pm_aten_shape(base), base->layout.strides, view.order)) {
-    pm_raise(PM_ERROR_UNSUPPORTED, "a storage with gaps is not supported");
-  }
-  return pm_aten_tensor_view(base, &view);
-}
-
-/* Where each element of the call's strided view of `x` lies in the storage. */
-static const pm_index *strided_position(const pm_call *call, pm_aten_tensor *x, pm_aten_tensor *storage) {
-  pm_tuple shape = pm_arg_sizes(call, "size"), strides = pm_arg_sizes(call, "stride"), coords = pm_shape_coords(&shape);
-  if (strides.rank != shape.rank) pm_raise(PM_ERROR_FORMAT, "size and stride differ in length");
-  const pm_index *zero = pm_index_constant(call->pool, 0);
-  const pm_index *position =
-      pm_arg_given(call, "storage_offset") ? pm_arg_size(call, "storage_offset") : pm_aten_storage_offset(x, storage);
-  pm_aten_require_le(call->region, zero, position);
-  const pm_index *end = pm_index_offset(position, 1);
-  for (int axis = 0; axis < shape.rank; axis++) {
-    pm_aten_require_le(call->region, zero, strides.at[axis]);
-    position = pm_index_add(position, pm_index_mul(coords.at[axis], strides.at[axis]));
-    end = pm_index_add(end, pm_index_mul(pm_index_offset(shape.at[axis], -1), strides.at[axis]));
-  }
-  if (!pm_index_is(pm_shape_elements(call->pool, &shape), 0)) {
-    pm_aten_require_le(call->region, end, pm_shape_elements(call->pool, pm_aten_shape(storage)));
-  }
-  return position;
-}
-
-static pm_aten_value evaluate_as_strided(const pm_call *call) {
-  pm_aten_tensor *x = pm_arg_self_tensor(call), *storage = storage_of(x);
-  pm_tuple coords = pm_shape_unflatten(pm_aten_shape(storage), strided_position(call, x, storage));
-  return mapped(storage, pm_arg_sizes(call, "size"), coords);
-}
-
-static pm_aten_tensor *owner_of_storage(const pm_call *call) {
-  pm_aten_tensor *x = pm_arg_self_tensor(call);
-  if (x != x->base) pm_raise(PM_ERROR_UNSUPPORTED, "it is not supported on a view; clone that first");
-  return x;
-}
-
-static pm_node *lower_as_strided_scatter(const pm_call *call) {
-  pm_aten_tensor *x = owner_of_storage(call), *copy = pm_aten_tensor_create(x->arena, pm_aten_read(x));
-  copy->layout = x->layout;
-  pm_aten_tensor *storage = storage_of(copy);
-  pm_node *flat = pm_aten_flatten(pm_aten_read(storage));
-  pm_node *positions = pm_build_index(call->region, pm_arg_sizes(call, "size"), strided_position(call, copy, storage));
-  pm_selection selection = pm_select_slices(flat, 0, positions, PM_KNOWN_INSIDE);
-  flat = pm_selection_write(PM_OP_REPLACE, flat, &selection, pm_arg_as(call, "src", flat->dtype));
-  pm_aten_write(storage, pm_build_reshape(flat, *pm_aten_shape(storage)));
-  return pm_aten_read(copy);
-}
-
-static pm_aten_value evaluate_resize(const pm_call *call) {
-  pm_aten_tensor *x = owner_of_storage(call);
-  pm_tuple shape = pm_arg_sizes(call, "size");
-  if (pm_arg_given(call, "the_template")) shape = *pm_aten_shape(pm_arg_tensor(call, "the_template"));
-  if (pm_arg_given(call, "memory_format")) (void)pm_arg_choice(call, "memory_format", "contiguous");
-  if (pm_index_example(pm_shape_elements(call->pool, &shape)) !=
-      pm_index_example(pm_shape_elements(call->pool, pm_aten_shape(x)))) {
-    pm_raise(PM_ERROR_UNSUPPORTED, "changing the number of elements is not supported");
-  }
-  return pm_tuple_equal(&shape, pm_aten_shape(x)) ? pm_aten_of_tensor(x) : reshaped(storage_of(x), shape);
-}
-
 const pm_aten_op pm_view_ops[] = {
     {"alias detach lift_fresh resolve_conj resolve_neg positive lift real conj _conj conj_physical", "self",
      .evaluate = evaluate_alias},
@@ -299,9 +232,5 @@ const pm_aten_op pm_view_ops[] = {
     {"broadcast_tensors", "tensors", .evaluate = evaluate_broadcast_tensors},
     {"meshgrid meshgrid.indexing", "tensors, indexing=None", .evaluate = evaluate_meshgrid},
     {"unfold", "self, dimension, size, step", .evaluate = evaluate_unfold},
-    {"as_strided", "self, size, stride, storage_offset=None", .evaluate = evaluate_as_strided},
-    {"as_strided_scatter", "self, src, size, stride, storage_offset=None", lower_as_strided_scatter},
-    {"resize", "self, size, memory_format=None", .evaluate = evaluate_resize},
-    {"resize_as", "self, the_template, memory_format=None", .evaluate = evaluate_resize},
     {0},
 };

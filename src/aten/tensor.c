@@ -40,6 +40,7 @@ pm_aten_tensor *pm_aten_tensor_view(pm_aten_tensor *parent, const pm_aten_view *
   pm_aten_tensor *tensor = pm_aten_tensor_create(parent->arena, read_through(view, pm_aten_read(parent)));
   tensor->base = parent->base;
   tensor->parent = parent;
+  parent->has_views = true;
   tensor->view = *view;
   tensor->version = parent->version;
   return tensor;
@@ -175,14 +176,13 @@ void pm_aten_write(pm_aten_tensor *tensor, pm_node *contents) {
   }
 }
 
-const pm_index *pm_aten_storage_offset(const pm_aten_tensor *tensor, pm_aten_tensor *storage) {
+const pm_index *pm_aten_storage_position(const pm_aten_tensor *tensor, pm_aten_tensor *storage) {
   pm_node *positions = numbered(storage->node);
   if (storage->parent) positions = write_through(&storage->view, storage->parent, positions);
   positions = derive(tensor, tensor->base, positions);
-  pm_tuple origin = pm_shape_of(pm_pool_of(positions), positions->shape.rank, (int64_t[PM_MAX_AXES]){0});
   if (positions->primitive == PM_FILL) return pm_index_constant(pm_pool_of(positions), positions->as.scalar.i);
   PM_ASSERT(positions->primitive == PM_INDEX);
-  return pm_index_substitute(positions->as.index, &origin);
+  return positions->as.index;
 }
 
 bool pm_aten_dense_order(const pm_tuple *shape, const int64_t *strides, int *out_order) {

@@ -36,6 +36,7 @@ struct pm_aten_tensor {
   pm_aten_layout layout;
   pm_node *node; /* the contents after `version` writes to the storage; its type always holds */
   int version;
+  bool has_views;
 };
 
 /* A tensor with storage of its own. */
@@ -49,8 +50,8 @@ pm_node *pm_aten_read(pm_aten_tensor *tensor);
 void pm_aten_write(pm_aten_tensor *tensor, pm_node *contents);
 static inline bool pm_aten_was_written(const pm_aten_tensor *tensor) { return tensor->base->version > 0; }
 
-/* The row-major position of the tensor's first element in `storage`, which is its base or a permutation of that. */
-const pm_index *pm_aten_storage_offset(const pm_aten_tensor *tensor, pm_aten_tensor *storage);
+/* The row-major position of each of the tensor's elements in `storage`, which is its base or a permutation of that. */
+const pm_index *pm_aten_storage_position(const pm_aten_tensor *tensor, pm_aten_tensor *storage);
 /* Orders the axes by falling stride, and tells whether the elements then lie side by side at the example's sizes. */
 bool pm_aten_dense_order(const pm_tuple *shape, const int64_t *strides, int *out_order);
 

@@ -1,5 +1,6 @@
 """Every row of the op table against PyTorch's schemas, since an archive names each argument that it passes."""
 
+import fnmatch
 import re
 import runpy
 import subprocess
@@ -43,6 +44,22 @@ def test_rows_know_every_argument_of_their_ops():
                 unknown[str(op)] = missing
     assert checked > 500
     assert unknown == {}
+
+
+CORE_OPS_LEFT_OUT = {
+    "only training computes gradients": "*_backward.*",
+    "no other program can match PyTorch's random numbers": "aten.rand*",
+    "complex numbers are no dtype of Pumice's": "aten._fft_*",
+}
+
+
+def test_the_table_has_every_core_op_that_inference_can_use():
+    names = [name.removeprefix("aten::") for name in torch._C._dispatch_get_all_op_names() if name.startswith("aten::")]
+    every_op = [getattr(getattr(torch.ops.aten, n.partition(".")[0]), n.partition(".")[2] or "default") for n in names]
+    core = {str(op) for op in every_op if torch.Tag.core in op.tags}
+    left_out = {op for pattern in CORE_OPS_LEFT_OUT.values() for op in fnmatch.filter(core, pattern)}
+    assert len(core - left_out) > 175
+    assert core - set(pumice.ops(derived=True)) <= left_out | {"aten.nonzero.default"}
 
 
 def test_the_library_reports_its_table():
