@@ -2,6 +2,8 @@
 
 import argparse
 import collections
+import gc
+import math
 import sys
 import time
 
@@ -23,6 +25,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="random_graphs", description=__doc__)
     parser.add_argument("--seeds", nargs="+", type=seed_range, default=[range(5000)], metavar="A-B")
     parser.add_argument("--jobs", type=int, default=1, help="worker processes")
+    parser.add_argument("--seconds", type=float, default=math.inf, help="start no seed after this long")
     parser.add_argument("--devices", nargs="+", choices=TARGETS, default=["cpu", "vulkan", "minimum"])
     parser.add_argument("--precision", choices=["fp32", "fp16"], default="fp32")
     parser.add_argument("--storage", default="auto", help="auto, buffer, texture or random:SEED")
@@ -46,9 +49,10 @@ def print_summary(records: list[Record], seconds: float) -> None:
 def main() -> int:
     options = parse_options()
     prepare_torch()
+    gc.freeze()  # or each full collection would walk all of PyTorch
     settings = Settings(options.devices, options.precision, options.storage, options.shrink)
     records, printed, start = [], set(), time.monotonic()
-    for record in sweep([seed for seeds in options.seeds for seed in seeds], settings, options.jobs):
+    for record in sweep([seed for seeds in options.seeds for seed in seeds], settings, options.jobs, options.seconds):
         records.append(record._replace(source=""))
         if options.verbose or record.verdict in _VERDICTS[1:]:
             detail = " ".join(record.detail.split())[:400]

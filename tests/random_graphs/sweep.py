@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import itertools
 import random
+import time
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -65,7 +66,8 @@ def _try_seed(seed: int, settings: Settings) -> Iterator[Record]:
             yield Record(seed, target, "passed", source=_describe(trial, options))
 
 
-def sweep(seeds: Sequence[int], settings: Settings, jobs: int) -> Iterator[Record]:
+def sweep(seeds: Sequence[int], settings: Settings, jobs: int, seconds: float) -> Iterator[Record]:
+    """No seed is started after `seconds`."""
     held_open: list[Any] = []
 
     def work(seed: int) -> Iterator[Record]:
@@ -74,7 +76,10 @@ def sweep(seeds: Sequence[int], settings: Settings, jobs: int) -> Iterator[Recor
         return _try_seed(seed, settings)
 
     last_words: dict[int, Record] = {}
-    for seed, message in run_jobs(work, collections.deque(seeds), jobs, _PATIENCE_SECONDS):
+    waiting, deadline = collections.deque(seeds), time.monotonic() + seconds
+    for seed, message in run_jobs(work, waiting, jobs, _PATIENCE_SECONDS):
+        if time.monotonic() > deadline:
+            waiting.clear()
         if isinstance(message, Died):
             yield last_words.get(seed, Record(seed, EXPORT, "crashed"))._replace(detail=message.cause)
         elif message.verdict == "crashed":
