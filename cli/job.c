@@ -19,6 +19,7 @@ static void load(job *opened, const options *parsed) {
                                     .cpu_ops = parsed->cpu_ops,
                                     .disable = parsed->disable,
                                     .require_gpu = parsed->require_gpu,
+                                    .repeatable = parsed->repeatable,
                                     .cancel = cancel_on_interrupt()};
   double start = now_ms();
   check(pm_device_open(&device_options, &opened->device));

@@ -20,6 +20,7 @@ typedef enum option_id {
   LIMITS,
   CPU_OPS,
   REQUIRE_GPU,
+  REPEATABLE,
   THREADS,
   METHOD,
   CACHE_DIR,
@@ -53,6 +54,7 @@ static const struct option_row {
                 MODEL_OPTIONS},
     [CPU_OPS] = {"--cpu-ops", "OP,...", "ATen ops to keep off the GPU, as in aten.index.Tensor", MODEL_OPTIONS},
     [REQUIRE_GPU] = {"--require-gpu", NULL, "fail if any node would run on the CPU", MODEL_OPTIONS},
+    [REPEATABLE] = {"--repeatable", NULL, "apply writes by index in a fixed order, for equal bits", MODEL_OPTIONS},
     [THREADS] = {"--threads", "N", "CPU threads (default: one a core)", MODEL_OPTIONS},
     [METHOD] = {"--method", "NAME", "the method to call (default: forward)", MODEL_OPTIONS},
     [CACHE_DIR] = {"--cache-dir", "DIR",
@@ -119,6 +121,7 @@ static void apply(options *parsed, option_id id, const char *value) {
     case LIMITS: parsed->limits = value; break;
     case CPU_OPS: extend_list(&parsed->cpu_ops, value); break;
     case REQUIRE_GPU: parsed->require_gpu = true; break;
+    case REPEATABLE: parsed->repeatable = true; break;
     case THREADS: parsed->threads = parse_count(id, value, 0); break;
     case METHOD: parsed->method = value; break;
     case CACHE_DIR: replace(&parsed->cache_dir, format_string("%s", value)); break;

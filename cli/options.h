@@ -16,7 +16,7 @@ typedef struct options {
   const char *device, *limits, *method;
   char *cache_dir, *cpu_ops, *disable;
   int threads;
-  bool require_gpu;
+  bool require_gpu, repeatable;
   pm_precision precision;
   pm_storage storage;
   uint64_t storage_seed;

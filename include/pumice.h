@@ -168,6 +168,7 @@ typedef struct pm_model_options {
   const char *disable; /* optimisations to turn off, between commas; for finding faults */
   pm_cancel cancel;
   bool require_gpu; /* it is an error for any node to run on the CPU */
+  bool repeatable;  /* a GPU applies writes by index in a fixed order, so equal calls give equal bits; it is slower */
 } pm_model_options;
 
 /* The file is mapped, and must not change while the model lives. */

@@ -52,6 +52,7 @@ class ModelOptions(Sized):
         ("disable", c_char_p),
         ("cancel", Cancel),
         ("require_gpu", c_bool),
+        ("repeatable", c_bool),
     )
 
 

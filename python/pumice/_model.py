@@ -33,6 +33,7 @@ def load(
     cache_dir: str | os.PathLike[str] | None = None,
     disable: Iterable[str] | None = None,
     require_gpu: bool = False,
+    repeatable: bool = False,
 ) -> "Model":
     """Loads a model from a path, or from the bytes of a file. The options are those of the command.
 
@@ -46,6 +47,7 @@ def load(
     cache_dir: where compiled kernels are kept; "" keeps none.
     disable: optimisations to turn off, for finding faults.
     require_gpu: fail if any node would run on the CPU.
+    repeatable: have a GPU apply writes by index in a fixed order, so that equal calls give equal bits.
     """
     if precision not in _PRECISIONS:
         raise InputError(f"precision must be 'fp32' or 'fp16', not {precision!r}", Status.ARGUMENT)
@@ -57,6 +59,7 @@ def load(
         cpu_ops=_join(cpu_ops),
         disable=_join(disable),
         require_gpu=require_gpu,
+        repeatable=repeatable,
     )
     pm = library()
     opened = open_device(device, limits, cache_dir, threads)

@@ -38,6 +38,7 @@ static pm_plan_options plan_options(pm_arena *arena, const pm_model_options *opt
   pm_string_list disabled = pm_split_commas(arena, options->disable);
   check_switches(arena, &disabled);
   return (pm_plan_options){.half_precision = options->precision == PM_PRECISION_FP16,
+                           .repeatable = options->repeatable,
                            .storage = options->storage,
                            .storage_seed = options->storage_seed,
                            .disabled = disabled,

@@ -18,6 +18,7 @@ static void check_seed(pm_device *const *devices, int device_count, uint64_t see
   test.options.storage = (pm_storage)(test_random(&seed) % (PM_STORAGE_RANDOM + 1));
   test.options.storage_seed = seed;
   test.options.disable = pm_schedule_switch_name((int)(test_random(&seed) % 32));
+  test.options.repeatable = graph.seed % 4 == 3;
   graph.inexact = test.options.precision == PM_PRECISION_FP32;
   assert_matches_reference(devices[test_random(&seed) % (uint64_t)device_count], &test);
 }
