@@ -65,6 +65,23 @@ const char *pm_vk_op_name(pm_vk_writer *writer, pm_scalar_op op, pm_dtype dtype)
   return pm_format(writer->arena, "op_%s", pm_scalar_op_describe(op)->name);
 }
 
+static bool is_zero(const pm_expr *expr) { return expr->kind == PM_EXPR_SCALAR && expr->scalar.f == 0; }
+
+static bool negates(const pm_expr *expr, const pm_expr *x) {
+  return expr->kind == PM_EXPR_OP && expr->op == PM_OP_NEG && expr->args[0] == x;
+}
+
+/* Drivers take x * 0, x - x and x + -x to be 0, even where x is infinite or NaN. Gives that x's position, or -1. */
+static int vanishing_operand(const pm_expr *expr) {
+  for (int side = 0; side < 2 && expr->arg_count == 2 && pm_dtype_is_float(expr->dtype); side++) {
+    const pm_expr *x = expr->args[side], *other = expr->args[1 - side];
+    if (expr->op == PM_OP_MUL && is_zero(other)) return side;
+    if (expr->op == PM_OP_SUB && other == x) return side;
+    if (expr->op == PM_OP_ADD && negates(other, x)) return side;
+  }
+  return -1;
+}
+
 static const char *op_call(pm_vk_writer *writer, const pm_expr *expr, const char *const *args) {
   if (expr->op == PM_OP_CAST) return cast_call(writer->arena, expr->dtype, args[0]);
   if (expr->op == PM_OP_NOT && expr->dtype == PM_BOOL) return pm_format(writer->arena, "1 - %s", args[0]);
@@ -72,7 +89,9 @@ static const char *op_call(pm_vk_writer *writer, const pm_expr *expr, const char
   pm_text_printf(&call, "%s", pm_vk_op_name(writer, expr->op, expr->args[expr->arg_count - 1]->dtype));
   for (int i = 0; i < expr->arg_count; i++) pm_text_printf(&call, "%s%s", i ? ", " : "(", args[i]);
   pm_text_printf(&call, ")");
-  return pm_dtype_is_float(expr->dtype) ? call.data : rounded(writer->arena, expr->dtype, call.data);
+  int vanishing = vanishing_operand(expr);
+if (vanishing >= 0) return pm_format(writer->arena, "if_finite(%s, %s)", args[vanishing], call.data);
+return pm_dtype_is_float(expr->dtype) ? call.data : rounded(writer->arena, expr->dtype, call.data);
 }
 
 static const char *compute(pm_vk_scope *scope, const pm_expr *expr) {

@@ -103,6 +103,9 @@ vec4 op_round(vec4 a) { return roundEven(a); }
 vec4 op_add(vec4 a, vec4 b) { return a + b; }
 vec4 op_sub(vec4 a, vec4 b) { return a - b; }
 vec4 op_mul(vec4 a, vec4 b) { return a * b; }
+vec4 if_finite(vec4 x, vec4 result) {
+  return mix(result, vec4(NAN), equal(floatBitsToUint(x) & 0x7f800000u, uvec4(0x7f800000u)));
+}
 // A GPU multiplies by an inexact reciprocal. One correction makes 6 / 3 exactly 2, which floor and trunc depend on.
 vec4 op_div(vec4 a, vec4 b) {
   precise vec4 quotient = a / b;
