@@ -2,6 +2,7 @@
 #include <float.h>
 #include <math.h>
 
+#include "aten/formula.h"
 #include "aten/indexing.h"
 
 enum { PLAIN, LOGARITHM, SAFE };
@@ -148,6 +149,16 @@ static pm_aten_value evaluate_functional_batch_norm(const pm_call *call) {
   return pm_aten_of_list(results, COUNT);
 }
 
+/* The variant tells whether it trains. The last result is cuDNN's workspace, which is empty on other devices. */
+static pm_aten_value evaluate_batch_norm_with_reserve(const pm_call *call) {
+  pm_call plain = pm_call_with(call, "training", pm_aten_of_bool(call->aten, call->variant));
+  plain.variant = WITH_STATISTICS;
+  pm_aten_value others = evaluate_batch_norm(&plain), *results = PM_NEW_ARRAY(call->aten->arena, pm_aten_value, 4);
+  for (int i = 0; i < others.count; i++) results[i] = others.items[i];
+  results[3] = pm_formula(call, "zeros([0], uint8)");
+  return pm_aten_of_list(results, 4);
+}
+
 #define STATISTICS "input, weight, bias, running_mean, running_var"
 
 const pm_aten_op pm_norm_ops[] = {
@@ -173,5 +184,7 @@ const pm_aten_op pm_norm_ops[] = {
      evaluate_batch_norm},
     {"_native_batch_norm_legit_functional", STATISTICS ", training, momentum, eps", NULL, WITH_STATISTICS,
      evaluate_functional_batch_norm},
+    {"_batch_norm_no_update", STATISTICS ", momentum, eps", NULL, false, evaluate_batch_norm_with_reserve},
+    {"_batch_norm_with_update", STATISTICS ", momentum, eps", NULL, true, evaluate_batch_norm_with_reserve},
     {0},
 };

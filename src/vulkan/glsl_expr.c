@@ -90,8 +90,8 @@ static const char *op_call(pm_vk_writer *writer, const pm_expr *expr, const char
   for (int i = 0; i < expr->arg_count; i++) pm_text_printf(&call, "%s%s", i ? ", " : "(", args[i]);
   pm_text_printf(&call, ")");
   int vanishing = vanishing_operand(expr);
-if (vanishing >= 0) return pm_format(writer->arena, "if_finite(%s, %s)", args[vanishing], call.data);
-return pm_dtype_is_float(expr->dtype) ? call.data : rounded(writer->arena, expr->dtype, call.data);
+  if (vanishing >= 0) return pm_format(writer->arena, "if_finite(%s, %s)", args[vanishing], call.data);
+  return pm_dtype_is_float(expr->dtype) ? call.data : rounded(writer->arena, expr->dtype, call.data);
 }
 
 static const char *compute(pm_vk_scope *scope, const pm_expr *expr) {

@@ -96,6 +96,22 @@ def halves_are_summed_in_fp32(x, classes):
     return [F.mse_loss(x, x.flip(0)), F.cross_entropy(x, classes), x.dist(-x), x.logaddexp(x.flip(1))]
 
 
+@case(floats(9, 2), floats(9).abs(), torch.tensor([-1, 0, 0.3, 2]), torch.tensor([2, 0, 4, 3]))
+def binning(x, weight, edges, lengths):
+    offsets = lengths.cumsum(0) - 1
+    return [
+        *(*x.histogram(4), *x[:, 0].histogram(edges, weight=weight, density=True), *x.histogram(3, range=(-1, 0.5))),
+        *(*x[:1, 0].histogram(3), torch.histogramdd(x, [2, 3], weight=weight).hist),
+        *(torch.segment_reduce(x, kind, lengths=lengths, unsafe=True) for kind in ("sum", "mean", "max", "prod")),
+        torch.segment_reduce(x, "mean", offsets=offsets, unsafe=True, initial=2),
+    ]
+
+
+@case(torch.tensor([1, -2, math.inf, -math.inf, math.nan]))
+def nothing_cancels_a_nan(x):
+    return [x * 0, x.new_zeros(5) * x + 1, x - x, x.addr(x[:1], x, beta=0, alpha=0), x / x, 0 / x, x + -x]
+
+
 @case(floats(2, 4), floats(2, 3), floats(12, 4), floats(12, 3), floats(12))
 def cells(x, h, w, u, b):
     return [
@@ -127,7 +143,12 @@ def test_composite_ops_match_eager(name, device):
 @pytest.mark.parametrize("device", DEVICES)
 def test_formulas_take_dynamic_sizes(device):
     def forward(x, classes):
-        return [F.cross_entropy(x, classes, label_smoothing=0.1), x.diff(dim=0), x[:, 0].diag(1), torch.block_diag(x, x)]
+        return [
+            F.cross_entropy(x, classes, label_smoothing=0.1),
+            x.diff(dim=0),
+            x[:, 0].diag(1),
+            torch.block_diag(x, x),
+        ]
 
     rows = {0: torch.export.Dim.DYNAMIC}
     calls = [(floats(count, 4), integers(0, 4, count)) for count in (5, 9)]
