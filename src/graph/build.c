@@ -221,9 +221,18 @@ pm_node *pm_build_sort(pm_node *x, int axis, bool descending) {
   return pm_build_sort_runs(x, axis, descending, 0, NULL);
 }
 
-pm_node *pm_build_matmul(pm_node *a, pm_node *b) { return finish(begin_with_first(PM_MATMUL, a, &b, 1)); }
+pm_node *pm_build_matmul(pm_node *a, pm_node *b) {
+  if (a->dtype == PM_BOOL && b->dtype == PM_BOOL) {
+    return pm_build_cast(pm_build_matmul(pm_build_cast(a, PM_INT32), pm_build_cast(b, PM_INT32)), PM_BOOL);
+  }
+  return finish(begin_with_first(PM_MATMUL, a, &b, 1));
+}
 
 pm_node *pm_build_conv(pm_node *x, pm_node *weights, const pm_conv_attributes *attributes) {
+  if (x->dtype == PM_BOOL && weights->dtype == PM_BOOL) {
+    return pm_build_cast(pm_build_conv(pm_build_cast(x, PM_INT32), pm_build_cast(weights, PM_INT32), attributes),
+                         PM_BOOL);
+  }
   pm_node *node = begin_with_first(PM_CONV, x, &weights, 1);
   node->as.conv = *attributes;
   for (int i = x->shape.rank < 2 ? 0 : x->shape.rank - 2; i < PM_MAX_CONV_RANK; i++) {

@@ -59,6 +59,7 @@ pm_node *pm_build_scan(pm_scalar_op op, pm_node *x, int axis);
 pm_node *pm_build_sort(pm_node *x, int axis, bool descending);
 /* `earlier` may be NULL. */
 pm_node *pm_build_sort_runs(pm_node *x, int axis, bool descending, int64_t run, pm_node *earlier);
+/* On bool, these two count in int32, and give whether any term is true. */
 pm_node *pm_build_matmul(pm_node *a, pm_node *b);
 pm_node *pm_build_conv(pm_node *x, pm_node *weights, const pm_conv_attributes *attributes);
 /* `mask` may be NULL. */

@@ -12,6 +12,7 @@ bool pm_product_is_plain(const pm_segment *segment, const pm_node *matmul_conv_o
   const pm_tuple *left = &node->inputs[0]->shape;
   if (node->primitive == PM_MATMUL && left->rank == PM_MAX_AXES) return false;
   if (!pm_dtype_is_float(node->dtype) || node->dtype == PM_FLOAT64) return true;
+  if (node->primitive == PM_ATTENTION) return node->inputs[node->input_count - 1]->dtype == PM_FLOAT64;
   if (node->primitive == PM_CONV) return !segment->backend->gpu && !pm_shape_is_static(&node->inputs[1]->shape);
   return node->primitive == PM_MATMUL && segment->backend->row_piece &&
          pm_index_example(left->at[left->rank - 1]) >= LONG_SUM &&

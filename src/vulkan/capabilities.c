@@ -275,6 +275,16 @@ static const char *use_matrices(survey *s) {
   return compiler_lacks ? compiler_lacks : use_device_matrices(s);
 }
 
+static const char *use_float64(survey *s) {
+  VkPhysicalDeviceFeatures2 core = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2};
+  s->vk->GetPhysicalDeviceFeatures2(s->adapter->handle, &core);
+  if (!core.features.shaderFloat64) return "the device lacks shaderFloat64";
+  core = (VkPhysicalDeviceFeatures2){core.sType, .features.shaderFloat64 = VK_TRUE};
+  enable(s, NULL, &core, sizeof core);
+  s->chosen.limits.float64 = true;
+  return NULL;
+}
+
 static const char *use_timestamps(survey *s) {
   s->chosen.limits.timestamps = s->adapter->queue_has_timestamps && s->adapter->properties.limits.timestampPeriod > 0;
   return s->chosen.limits.timestamps ? NULL : "the device lacks them";
@@ -284,7 +294,8 @@ static const char *use_timestamps(survey *s) {
 static const struct {
   const char *name;
   const char *(*use)(survey *s);
-} FEATURES[] = {{"subgroups", use_subgroups}, {"matrices", use_matrices}, {"timestamps", use_timestamps}};
+} FEATURES[] = {
+    {"subgroups", use_subgroups}, {"matrices", use_matrices}, {"float64", use_float64}, {"timestamps", use_timestamps}};
 
 static pm_string_list read_disabled(pm_arena *arena) {
   pm_string_list disabled = pm_split_commas(arena, getenv("PUMICE_VULKAN_DISABLE"));
@@ -292,7 +303,8 @@ static pm_string_list read_disabled(pm_arena *arena) {
     bool known = false;
     for (int j = 0; j < PM_COUNT_OF(FEATURES); j++) known |= strcmp(disabled.items[i], FEATURES[j].name) == 0;
     if (!known) {
-      pm_raise(PM_ERROR_ARGUMENT, "PUMICE_VULKAN_DISABLE has \"%s\"; it takes subgroups, matrices and timestamps",
+      pm_raise(PM_ERROR_ARGUMENT,
+               "PUMICE_VULKAN_DISABLE has \"%s\"; it takes subgroups, matrices, float64 and timestamps",
                disabled.items[i]);
     }
   }

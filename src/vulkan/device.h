@@ -27,7 +27,7 @@ typedef struct pm_vk_limits {
   /* Subgroup matrices with fp16 operands and fp32 sums; m is 0 without them. They come with fp16 arithmetic, 16-bit
    * storage buffers, the Vulkan memory model and a known subgroup size. */
   pm_vk_matrix_shape matrix;
-  bool timestamps;
+  bool float64, timestamps;
 } pm_vk_limits;
 
 /* What a pipeline has to ask for to get the subgroups that the limits promise. */

@@ -65,22 +65,41 @@ static const char *unsupported_arithmetic(pm_arena *arena, const pm_kernel *kern
   for (int i = 0; i < exprs.count; i++) {
     const pm_expr *expr = exprs.items[i];
     *out_checks_indices |= expr->kind == PM_EXPR_BOUND;
-    if (expr->dtype == PM_FLOAT64) return "the Vulkan kernels have no float64";
+
     bool wide = divides_wide_numbers(expr->index);
     for (int axis = 0; axis < expr->coords.rank; axis++) wide |= divides_wide_numbers(expr->coords.at[axis]);
     if (wide) return "its coordinates need more than 32 bits";
   }
-  if (kernel->destination && kernel->destination->dtype == PM_INT64 && kernel->combine != PM_OP_REPLACE &&
-      kernel->combine != PM_OP_ADD)
-    return "without 64-bit atomics, writes by index can only replace or add int64";
-  if (pm_kernel_multiplies(kernel) && !pm_dtype_is_float(kernel->anchor->dtype))
-    return "the Vulkan kernels multiply only floats";
+  pm_dtype target = kernel->destination ? kernel->destination->dtype : PM_BOOL;
+  if (pm_vk_has_two_words(target) && kernel->combine != PM_OP_REPLACE &&
+      (target != PM_INT64 || kernel->combine != PM_OP_ADD))
+    return "this write by index would need 64-bit atomics";
+  if (pm_kernel_multiplies(kernel) &&
+      (!pm_dtype_is_float(kernel->anchor->dtype) || kernel->anchor->dtype == PM_FLOAT64))
+    return "the product kernels multiply only floats of up to 32 bits";
   if (kernel->anchor && kernel->reductions.count && !pm_vk_has_few_rows(kernel))
     return "only a matrix-vector product has a prologue";
   return NULL;
 }
 
+static bool needs_doubles(pm_scalar_op op, pm_dtype dtype) {
+  return dtype == PM_FLOAT64 && pm_vk_float64_use_of(op) >= PM_VK_FLOAT64_ARITHMETIC;
+}
+
+static bool computes_in_float64(pm_arena *arena, const pm_kernel *kernel) {
+  pm_expr_list exprs = pm_kernel_exprs(arena, kernel);
+  bool computes = kernel->kind == PM_KERNEL_SCAN && needs_doubles(kernel->anchor->as.scan.op, kernel->anchor->dtype);
+  for (int i = 0; i < exprs.count; i++) {
+    computes |= exprs.items[i]->kind == PM_EXPR_OP && needs_doubles(exprs.items[i]->op, exprs.items[i]->dtype);
+  }
+  for (int i = 0; i < kernel->reductions.count; i++) {
+    computes |= needs_doubles(kernel->reductions.items[i].op, kernel->reductions.items[i].expr->dtype);
+  }
+  return computes;
+}
+
 const char *pm_vk_refusal(pm_arena *arena, const pm_vk_limits *limits, const pm_kernel *kernel) {
+  if (!limits->float64 && computes_in_float64(arena, kernel)) return "the device's limits have no float64 arithmetic";
   bool checks_indices = false;
   const char *reason = unsupported_arithmetic(arena, kernel, &checks_indices);
   if (reason) return reason;

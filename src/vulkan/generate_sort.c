@@ -61,6 +61,7 @@ void pm_vk_generate_sort(pm_vk_writer *writer) {
   pm_vk_define_size(writer, "LINES", lines);
   pm_vk_define_size(writer, "LENGTH", length);
   pm_vk_define(writer, "KEY", "%s", pm_vk_has_two_words(dtype) ? "uvec2" : "uint");
+  if (dtype == PM_FLOAT64 && !writer->float64_use) writer->float64_use = PM_VK_FLOAT64_BITS;
   pm_vk_define(writer, "ORDERED", "%s", dtype == PM_FLOAT64 ? "f64_ordered" : "");
   pm_vk_define(writer, "DESCENDING", "%s", sort->as.sort.descending ? "true" : "false");
   pm_vk_add_template(writer, "sort_keys");

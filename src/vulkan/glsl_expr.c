@@ -13,8 +13,10 @@ static const char *float_literal(pm_arena *arena, float value) {
 }
 
 const char *pm_vk_literal(pm_vk_writer *writer, pm_dtype dtype, pm_scalar scalar) {
-  if (pm_dtype_is_float(dtype)) return float_literal(writer->arena, (float)scalar.f);
-  if (dtype != PM_INT64) return pm_format(writer->arena, "ivec4(%" PRId64 ")", scalar.i);
+  if (!pm_vk_has_two_words(dtype)) {
+    if (pm_dtype_is_float(dtype)) return float_literal(writer->arena, (float)scalar.f);
+    return pm_format(writer->arena, "ivec4(%" PRId64 ")", scalar.i);
+  }
   writer->uses_int64 = true;
   return pm_format(writer->arena, "long_of(%" PRIu32 "u, %" PRId32 ")", (uint32_t)scalar.i, (int32_t)(scalar.i >> 32));
 }
@@ -49,11 +51,38 @@ static const char *rounded(pm_arena *arena, pm_dtype dtype, const char *value) {
   return narrow ? pm_format(arena, "round_%s(%s)", pm_dtype_name(dtype), value) : value;
 }
 
-static const char *cast_call(pm_arena *arena, pm_dtype to, const char *value) {
+pm_vk_float64_use pm_vk_float64_use_of(pm_scalar_op op) {
+  switch (op) {
+    case PM_OP_CAST:
+    case PM_OP_NEG:
+    case PM_OP_ABS:
+    case PM_OP_MIN:
+    case PM_OP_MAX:
+    case PM_OP_SELECT: return PM_VK_FLOAT64_BITS;
+    case PM_OP_DIV:
+    case PM_OP_SQRT:
+    case PM_OP_RSQRT: return PM_VK_FLOAT64_ARITHMETIC;
+    default:
+      if (pm_scalar_op_compares(op)) return PM_VK_FLOAT64_BITS;
+      return pm_scalar_op_describe(op)->cost > 1 ? PM_VK_FLOAT64_FUNCTIONS : PM_VK_FLOAT64_ARITHMETIC;
+  }
+}
+
+static void use_float64(pm_vk_writer *writer, pm_scalar_op op) {
+  pm_vk_float64_use use = pm_vk_float64_use_of(op);
+  if (use > writer->float64_use) writer->float64_use = use;
+  writer->uses_int64 = true;
+}
+
+static const char *cast_call(pm_vk_writer *writer, pm_dtype from, pm_dtype to, const char *value) {
   const char *family = pm_dtype_is_float(to) ? "float" : "int";
   if (to == PM_BOOL) family = "bool";
   if (to == PM_INT64) family = "long";
-  return rounded(arena, to, pm_format(arena, "to_%s(%s)", family, value));
+  if (to == PM_FLOAT64) family = "f64";
+  if (from == PM_FLOAT64 || to == PM_FLOAT64) use_float64(writer, PM_OP_CAST);
+
+  return rounded(writer->arena, to,
+                 pm_format(writer->arena, "%sto_%s(%s)", from == PM_FLOAT64 ? "f64_" : "", family, value));
 }
 
 static bool needs_functions(pm_scalar_op op, pm_dtype dtype) {
@@ -61,6 +90,10 @@ static bool needs_functions(pm_scalar_op op, pm_dtype dtype) {
 }
 
 const char *pm_vk_op_name(pm_vk_writer *writer, pm_scalar_op op, pm_dtype dtype) {
+  if (dtype == PM_FLOAT64) {
+    use_float64(writer, op);
+    return pm_format(writer->arena, "f64_%s", pm_scalar_op_describe(op)->name);
+  }
   writer->uses_functions |= needs_functions(op, dtype);
   return pm_format(writer->arena, "op_%s", pm_scalar_op_describe(op)->name);
 }
@@ -83,7 +116,7 @@ static int vanishing_operand(const pm_expr *expr) {
 }
 
 static const char *op_call(pm_vk_writer *writer, const pm_expr *expr, const char *const *args) {
-  if (expr->op == PM_OP_CAST) return cast_call(writer->arena, expr->dtype, args[0]);
+  if (expr->op == PM_OP_CAST) return cast_call(writer, expr->args[0]->dtype, expr->dtype, args[0]);
   if (expr->op == PM_OP_NOT && expr->dtype == PM_BOOL) return pm_format(writer->arena, "1 - %s", args[0]);
   pm_text call = {.arena = writer->arena};
   pm_text_printf(&call, "%s", pm_vk_op_name(writer, expr->op, expr->args[expr->arg_count - 1]->dtype));

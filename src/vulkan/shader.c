@@ -222,6 +222,10 @@ pm_vk_dispatch pm_vk_writer_finish(pm_vk_writer *writer) {
   pm_text_printf(&source, "\n%s", pm_vk_glsl("numbers"));
   if (writer->uses_functions) pm_text_printf(&source, "\n%s", pm_vk_glsl("functions"));
   if (writer->uses_int64) pm_text_printf(&source, "\n%s", pm_vk_glsl("int64"));
+  static const char *const FLOAT64_SOURCES[] = {"float64_bits", "float64", "float64_functions"};
+  for (int i = 0; i < PM_COUNT_OF(FLOAT64_SOURCES); i++) {
+    if (i < (int)writer->float64_use) pm_text_printf(&source, "\n%s", pm_vk_glsl(FLOAT64_SOURCES[i]));
+  }
   if (writer->dispatch.bounds.count) pm_text_printf(&source, "\n%s", pm_vk_glsl("bound"));
   pm_text_printf(&source, "%s%s", pm_text_string(&writer->accessors), pm_text_string(&writer->templates));
   shader->source = source.data;

@@ -45,6 +45,14 @@ typedef struct pm_vk_dispatch {
   pm_node_list bounds; /* a fault in bounds[i] records push constant 0 plus i */
 } pm_vk_dispatch;
 
+/* Each builds on the one before it. From arithmetic on, the device must have the type. */
+typedef enum pm_vk_float64_use {
+  PM_VK_FLOAT64_UNUSED,
+  PM_VK_FLOAT64_BITS,
+  PM_VK_FLOAT64_ARITHMETIC,
+  PM_VK_FLOAT64_FUNCTIONS,
+} pm_vk_float64_use;
+
 typedef struct pm_vk_writer {
   pm_arena *arena;
   const pm_vk_limits *limits;
@@ -56,6 +64,7 @@ typedef struct pm_vk_writer {
   pm_text defines, accessors, templates;
   PM_LIST(int) symbols; /* the shader's size s<i> is the graph's symbol symbols[i] */
   bool uses_int64, uses_functions, uses_matrices;
+  pm_vk_float64_use float64_use;
 } pm_vk_writer;
 
 pm_vk_writer *pm_vk_writer_create(pm_arena *arena, const pm_vk_limits *limits, const pm_kernel *kernel,

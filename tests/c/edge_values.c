@@ -87,11 +87,14 @@ static bool output_matches(pm_scalar_op op, pm_tensor *const *inputs, const pm_t
                            const pm_tensor *expected, error_allowance allowance) {
   static const double STEPS[PM_DTYPE_COUNT] = {[PM_FLOAT16] = 0x1p-10, [PM_BFLOAT16] = 0x1p-7};
   pm_dtype from = pm_tensor_dtype(inputs[0]), to = pm_tensor_dtype(expected);
+  /* The CPU takes float64 to the C library, as the reference does. */
+  bool has_own_functions = actual->device->chain.items[0]->gpu;
   for (int i = 0; i < PAIRS; i++) {
     pm_scalar operands[] = {element(inputs[0], i), element(inputs[1], i)};
     pm_scalar got = element(actual, i), wanted = element(expected, i);
-    double distance =
-        pm_dtype_is_float(from) && from != PM_FLOAT64 ? allowance(op, operands, as_double(expected, i)) : 0;
+    double distance = pm_dtype_is_float(from) ? allowance(op, operands, as_double(expected, i)) : 0;
+    if (from == PM_FLOAT64)
+      distance = has_own_functions && pm_scalar_op_describe(op)->cost > 1 ? 1e-14 * fabs(wanted.f) : 0;
     if (distance > 0) distance = fmax(distance, STEPS[to] * fmax(fabs(wanted.f), FLT_MIN));
     if (isnan(distance) || (pm_dtype_is_float(to) ? is_within(got.f, wanted.f, distance) : got.i == wanted.i)) continue;
     print_error("%s from %s to %s gives %.17g and not %.17g, for %.17g and %.17g\n", pm_scalar_op_describe(op)->name,

@@ -30,7 +30,8 @@ static const pm_index *size(const maker *m, int64_t value) { return pm_index_con
 static const pm_index *any_extent(maker *m) { return size(m, ONE_OF(m, 1, 2, 3, 4, 4, 5, 7, 8, 8, 12, 17)); }
 
 static pm_dtype any_dtype(maker *m) {
-  return below(m, 2) ? PM_FLOAT32 : ONE_OF(m, PM_BOOL, PM_UINT8, PM_INT8, PM_INT16, PM_INT32, PM_INT64, PM_FLOAT16);
+  return below(m, 2) ? PM_FLOAT32
+                     : ONE_OF(m, PM_BOOL, PM_UINT8, PM_INT8, PM_INT16, PM_INT32, PM_INT64, PM_FLOAT16, PM_FLOAT64);
 }
 
 /* Mostly the newest, so that chains form. */
@@ -77,7 +78,7 @@ static item convert(item x, pm_dtype dtype) {
 
 static item as_float(item x) { return pm_dtype_is_float(x.node->dtype) ? x : convert(x, PM_FLOAT32); }
 
-static item as_factor(maker *m, item x) { return x.node->dtype == PM_BOOL || below(m, 2) ? as_float(x) : x; }
+static item as_factor(maker *m, item x) { return below(m, 2) ? as_float(x) : x; }
 
 /* A new input or constant that varies along some of the axes. */
 static pm_node *new_source(maker *m, pm_dtype dtype, pm_tuple shape) {

@@ -52,6 +52,7 @@ static void get_properties(VkPhysicalDevice handle, VkPhysicalDeviceProperties2 
 
 static void get_features(VkPhysicalDevice handle, VkPhysicalDeviceFeatures2 *head) {
   (void)handle;
+  if (!head->pNext) return;
   if (*(VkStructureType *)head->pNext != VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES_EXT) return;
   VkPhysicalDeviceSubgroupSizeControlFeaturesEXT *control = head->pNext;
   control->subgroupSizeControl = control->computeFullSubgroups = VK_TRUE;
