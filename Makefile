@@ -1,5 +1,5 @@
 # Short names for the scripts. docs/building.md describes them.
-.PHONY: build demo test conformance architectures random-graphs lint bench accuracy clean python
+.PHONY: build demo test test-large conformance architectures random-graphs lint bench accuracy clean python
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -14,6 +14,9 @@ demo: build
 test: python
 	@scripts/setup-system test
 	@scripts/test
+
+test-large: build python
+	@PYTHONPATH=tests .venv/bin/python -m large $(ARGS)
 
 conformance: build python
 	@PYTHONPATH=tests .venv/bin/python -m conformance $(ARGS)

@@ -62,7 +62,7 @@ struct pm_backend {
   int pack;
   /* The largest extent of a 2-D texture, or 0 without textures. */
   int64_t max_texture_extent;
-  /* The most bytes that a kernel can address in one value, or 0 for no limit. */
+  /* The most bytes that every kernel can address in one value, or 0 for no limit. Some may go further. */
   int64_t max_value_bytes;
   /* Long reductions and scans are cut into pieces of this length, and sorts start from runs of it. With 0, kernels take
    * rows of any length. */
@@ -80,6 +80,8 @@ struct pm_backend {
 
   /* Makes the segment's program, which lives in `arena`, never changes, and is shared between threads. */
   const void *(*compile)(const pm_backend *backend, pm_arena *arena, pm_segment *segment);
+  /* For a GPU: another program for the compiled segment, which is slower and takes larger sizes. It may give NULL. */
+  const void *(*widen)(const pm_backend *backend, pm_arena *arena, const pm_segment *segment);
   /* Makes what one context needs to run the segment. The executor keeps `arena`, and may grow in it. */
   void *(*create_executor)(pm_arena *arena, const pm_segment *segment);
   /* Runs and waits. It allocates only when sizes outgrow all that the executor has seen. A GPU

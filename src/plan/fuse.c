@@ -27,7 +27,7 @@ static pm_input_terms terms_of(const fuser *self, const pm_node *node) {
 }
 
 static pm_value_role role_of(const pm_node *node) {
-  if (node->primitive == PM_PARAMETER) return PM_VALUE_INPUT;
+  if (node->primitive == PM_PARAMETER || node->primitive == PM_STATE) return PM_VALUE_INPUT;
   return pm_node_is_weights(node) ? PM_VALUE_CONSTANT : PM_VALUE_TEMPORARY;
 }
 

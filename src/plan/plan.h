@@ -59,7 +59,7 @@ typedef struct pm_plan {
 } pm_plan;
 
 /* Rewrites the graph for this chain. Call it once, before planning the methods. */
-void pm_plan_prepare_graph(pm_graph *graph, const pm_backend_chain *chain);
+void pm_plan_prepare_graph(pm_graph *graph, const pm_backend_chain *chain, const pm_plan_options *options);
 
 /* Partitions the method. The segments have their regions, and nothing else yet. `options` must outlive the plan. */
 pm_plan *pm_plan_create(pm_arena *arena, const pm_method *method, const pm_backend_chain *chain,

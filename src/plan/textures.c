@@ -68,7 +68,10 @@ void pm_choose_textures(pm_scheduler *scheduler) {
   for (int k = 0; k < segment->kernels.count; k++) {
     /* A scatter writes single elements, which would race on a texel. */
     bool scatters = segment->kernels.items[k]->kind == PM_KERNEL_SCATTER;
-    keep_at_most(pm_kernel_stored_values(arena, segment->kernels.items[k]), scatters ? 0 : MAX_STORED_TEXTURES);
+    bool refused = segment->options->storage >= PM_STORAGE_TEXTURE &&
+                   segment->backend->refusal(segment->backend, arena, segment->kernels.items[k]);
+    keep_at_most(pm_kernel_stored_values(arena, segment->kernels.items[k]),
+                 scatters || refused ? 0 : MAX_STORED_TEXTURES);
     keep_at_most(pm_kernel_loaded_values(arena, segment->kernels.items[k]), MAX_LOADED_TEXTURES);
   }
 }

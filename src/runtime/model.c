@@ -146,7 +146,7 @@ static void *make_model(pm_arena *arena, void *user) {
   exclude_ops(model, request->options.cpu_ops);
   /* The reference device runs the graph as it was lowered, so that it is an oracle for the passes too. */
   if (chain->count > 1) pm_optimise(graph, &model->options.disabled, model->options.cancel);
-  pm_plan_prepare_graph(graph, chain);
+  pm_plan_prepare_graph(graph, chain, &model->options);
 #ifndef NDEBUG
   pm_graph_verify(graph, "preparing to plan");
 #endif

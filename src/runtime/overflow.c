@@ -10,17 +10,18 @@
 
 typedef struct pm_stand_ins {
   pthread_mutex_t lock; /* also guards the graph, which compiling adds to */
-  pm_table by_segment;
+  pm_table by_segment, wide_by_segment;
 } stand_ins;
 
 /* What one context keeps for a segment that has overflowed. */
 typedef struct pm_overflow {
-  const pm_segment *stand_in;
+  void *wide_executor;        /* NULL if the GPU has no wider program */
+  const pm_segment *stand_in; /* NULL until the wider program won't do either */
   void *executor;
   pm_memory *tensors; /* the inputs and then the outputs, on the host */
   pm_buffer *buffers; /* for those that are staged */
   int64_t *symbols;   /* the last that were too large, which need not be tried again */
-  bool in_use;
+  bool in_use;        /* whether the last run was the stand-in's */
   char reason[512];
 } overflow;
 
@@ -28,7 +29,7 @@ static void destroy_lock(void *lock) { pthread_mutex_destroy(lock); }
 
 stand_ins *pm_stand_ins_create(pm_arena *arena) {
   stand_ins *made = PM_NEW(arena, stand_ins);
-  made->by_segment.arena = arena;
+  made->by_segment.arena = made->wide_by_segment.arena = arena;
   if (pthread_mutex_init(&made->lock, NULL) != 0) pm_raise(PM_ERROR_MEMORY, "out of memory: can't make a lock");
   pm_arena_defer(arena, destroy_lock, &made->lock);
   return made;
@@ -78,20 +79,44 @@ static void find_or_compile(void *user) {
   wanted->stand_in = *slot;
 }
 
-static overflow *create_overflow(const pm_model *model, pm_arena *arena, const pm_segment *segment) {
+static void find_or_widen(void *user) {
+  search *wanted = user;
+  const pm_model *model = wanted->model;
+  const pm_backend *backend = wanted->segment->backend;
+  pm_segment **slot =
+      (pm_segment **)pm_table_slot(&model->stand_ins->wide_by_segment, &wanted->segment, sizeof(void *));
+  if (!*slot) {
+    pm_segment wide = *wanted->segment;
+    wide.program = backend->widen ? backend->widen(backend, model->arena, wanted->segment) : NULL;
+    *slot = pm_arena_copy(model->arena, &wide, sizeof wide);
+  }
+  wanted->stand_in = *slot;
+}
+
+static const pm_segment *find_under_lock(const pm_model *model, const pm_segment *segment, void (*find)(void *user)) {
   search wanted = {model, segment, NULL};
   pthread_mutex_lock(&model->stand_ins->lock);
-  pm_status status = pm_try(find_or_compile, &wanted);
+  pm_status status = pm_try(find, &wanted);
   pthread_mutex_unlock(&model->stand_ins->lock);
   if (status != PM_OK) pm_raise_again(status);
-  int count = segment->region->parameters.count + segment->region->results.count;
+  return wanted.stand_in;
+}
+
+static overflow *create_overflow(const pm_model *model, pm_arena *arena, const pm_segment *segment) {
+  const pm_segment *wide = find_under_lock(model, segment, find_or_widen);
   overflow *made = PM_NEW(arena, overflow);
-  made->stand_in = wanted.stand_in;
-  made->executor = wanted.stand_in->backend->create_executor(arena, wanted.stand_in);
-  made->tensors = PM_NEW_ARRAY(arena, pm_memory, count);
-  made->buffers = PM_NEW_ARRAY(arena, pm_buffer, count);
+  if (wide->program) made->wide_executor = wide->backend->create_executor(arena, wide);
   made->symbols = PM_NEW_ARRAY(arena, int64_t, pm_symbol_count(model->graph->pool));
   return made;
+}
+
+static void add_stand_in(const pm_model *model, pm_arena *arena, const pm_segment *segment, overflow *self) {
+  const pm_segment *stand_in = find_under_lock(model, segment, find_or_compile);
+  int count = segment->region->parameters.count + segment->region->results.count;
+  self->executor = stand_in->backend->create_executor(arena, stand_in);
+  self->tensors = PM_NEW_ARRAY(arena, pm_memory, count);
+  self->buffers = PM_NEW_ARRAY(arena, pm_buffer, count);
+  self->stand_in = stand_in;
 }
 
 static void run_stand_in(pm_context *context, overflow *self, const pm_segment_call *call) {
@@ -120,23 +145,34 @@ static void run_attempt(void *user) {
   self->backend->run(self->executor, self->call);
 }
 
+/* Returns false if the sizes are past the limits of a GPU's executor. */
+static bool try_to_run(const pm_backend *backend, void *executor, const pm_segment_call *call) {
+  pm_status status = pm_try(run_attempt, &(attempt){backend, executor, call});
+  if (status != PM_OK && (status != PM_ERROR_UNSUPPORTED || !backend->gpu)) pm_raise_again(status);
+  return status == PM_OK;
+}
+
 void pm_run_or_overflow(pm_context *context, pm_segment_runner *runner, const pm_segment *segment,
                         const pm_segment_call *call) {
   size_t symbol_bytes = (size_t)pm_symbol_count(context->model->graph->pool) * sizeof *call->symbols;
-  if (!runner->overflow || memcmp(runner->overflow->symbols, call->symbols, symbol_bytes) != 0) {
-    if (runner->overflow) runner->overflow->in_use = false;
-    pm_status status = pm_try(run_attempt, &(attempt){segment->backend, runner->executor, call});
-    if (status == PM_OK) return;
-    if (status != PM_ERROR_UNSUPPORTED || !segment->backend->gpu) pm_raise_again(status);
-    if (context->model->require_gpu) pm_raise_within(status, "a GPU is required");
-    char reason[sizeof runner->overflow->reason];
+  overflow *self = runner->overflow;
+  if (!self || memcmp(self->symbols, call->symbols, symbol_bytes) != 0) {
+    if (self) self->in_use = false;
+    if (try_to_run(segment->backend, runner->executor, call)) return;
+    char reason[sizeof self->reason];
     (void)snprintf(reason, sizeof reason, "%s", pm_error_message());
-    if (!runner->overflow) runner->overflow = create_overflow(context->model, runner->arena, segment);
-    memcpy(runner->overflow->reason, reason, sizeof reason);
-    memcpy(runner->overflow->symbols, call->symbols, symbol_bytes);
+    if (!self) self = runner->overflow = create_overflow(context->model, runner->arena, segment);
+    memcpy(self->reason, reason, sizeof reason);
+    memcpy(self->symbols, call->symbols, symbol_bytes);
   }
-  runner->overflow->in_use = true;
-  run_stand_in(context, runner->overflow, call);
+  if (self->wide_executor && !self->in_use) {
+    if (try_to_run(segment->backend, self->wide_executor, call)) return;
+    (void)snprintf(self->reason, sizeof self->reason, "%s", pm_error_message());
+  }
+  if (context->model->require_gpu) pm_raise(PM_ERROR_UNSUPPORTED, "a GPU is required: %s", self->reason);
+  if (!self->stand_in) add_stand_in(context->model, runner->arena, segment, self);
+  self->in_use = true;
+  run_stand_in(context, self, call);
 }
 
 const char *pm_overflow_reason(const pm_segment_runner *runner) {

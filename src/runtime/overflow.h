@@ -1,11 +1,12 @@
-/* A GPU's segments are planned at the export's example sizes. When a call's sizes outgrow what the GPU can bind or
- * allocate, the segment runs on the CPU for that call, so that what loads runs. */
+/* A GPU's segments are planned at the export's example sizes. When a call's sizes outgrow those kernels, it gets wider
+ * ones. If the GPU has none or can't allocate that much, the segment runs on the CPU, so that what loads runs. */
 #ifndef PM_RUNTIME_OVERFLOW_H
 #define PM_RUNTIME_OVERFLOW_H
 
 #include "runtime/context.h"
 
-/* The CPU's versions of a model's segments. Each is compiled when a context first needs it, under a lock. */
+/* The wider and the CPU's versions of a model's segments. Each is compiled when a context first needs it, under a lock.
+ */
 struct pm_stand_ins *pm_stand_ins_create(pm_arena *arena);
 
 /* Runs the call on the segment's own back end if it fits, and else on the CPU. */

@@ -90,7 +90,8 @@ static pm_vk_scope open_scope(const pm_vk_site *site, int lanes, const char *oth
 static void write_function(const pm_vk_site *site, const char *head, const char *last_parameter, const char *body) {
   pm_text *text = &site->writer->accessors;
   pm_text_printf(text, "\n%s(", head);
-  for (int i = 0; i < site->parameter_count; i++) pm_text_printf(text, "%sint %s", i ? ", " : "", site->parameters[i]);
+  for (int i = 0; i < site->parameter_count; i++)
+    pm_text_printf(text, "%sINDEX %s", i ? ", " : "", site->parameters[i]);
   pm_text_printf(text, "%s) {\n%s}\n", last_parameter, body);
 }
 

@@ -35,6 +35,10 @@ static const void *compile(const pm_backend *backend, pm_arena *arena, pm_segmen
   return pm_vk_program_create(arena, self_of(backend)->device, self_of(backend)->pool, segment);
 }
 
+static const void *widen(const pm_backend *backend, pm_arena *arena, const pm_segment *segment) {
+  return pm_vk_program_widen(arena, self_of(backend)->pool, segment->program);
+}
+
 static void *allocate(const pm_backend *backend, pm_arena *arena, size_t bytes) {
   const pm_vk_device *device = self_of(backend)->device;
   const pm_vk_buffer *buffer = pm_vk_buffer_create(arena, device, (int64_t)bytes, PM_VK_ON_DEVICE);
@@ -91,6 +95,7 @@ const pm_backend *pm_vulkan_open(pm_arena *arena, const pm_vulkan_options *optio
                             .stored_dtype = stored_dtype,
                             .operand_fits = operand_fits,
                             .compile = compile,
+                            .widen = widen,
                             .create_executor = pm_vk_executor_create,
                             .run = pm_vk_executor_run,
                             .allocate = allocate,

@@ -5,14 +5,13 @@
 
 #include "base/checked.h"
 #include "vulkan/glsl_compiler.h"
+#include "vulkan/reach.h"
 
 enum { VENDOR_AMD = 0x1002, VENDOR_APPLE = 0x106b, VENDOR_NVIDIA = 0x10de, VENDOR_ARM = 0x13b5 };
 enum { PREFERRED_SUBGROUP_SIZE = 32, SMALLEST_USEFUL_SUBGROUP = 4, VECTOR_BYTES = 16 };
 
 /* Its name is declared only among the provisional extensions. */
 #define PORTABILITY_SUBSET "VK_KHR_portability_subset"
-/* Byte offsets within a binding then fit a signed 32-bit integer. */
-#define LARGEST_BINDING ((int64_t)1 << 31)
 
 /* What Vulkan 1.1 guarantees. */
 static const pm_vk_limits MINIMUM_LIMITS = {
@@ -64,6 +63,12 @@ static void ask_features(const survey *s, const char *extension, void *structure
   s->vk->GetPhysicalDeviceFeatures2(s->adapter->handle, &head);
 }
 
+static VkPhysicalDeviceFeatures offered_core_features(const survey *s) {
+  VkPhysicalDeviceFeatures2 core = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2};
+  s->vk->GetPhysicalDeviceFeatures2(s->adapter->handle, &core);
+  return core.features;
+}
+
 static void enable(survey *s, const char *extension, const void *features, size_t bytes) {
   if (extension) PM_PUSH(s->arena, &s->chosen.extensions, extension);
   char *link = pm_arena_copy(s->arena, features, bytes);
@@ -88,7 +93,7 @@ static int64_t largest_allocation(const survey *s) {
 static pm_vk_limits native_limits(const survey *s) {
   const VkPhysicalDeviceLimits *device = &s->adapter->properties.limits;
   int64_t allocation_bytes = largest_allocation(s);
-  int64_t range = at_most(device->maxStorageBufferRange, pm_min(LARGEST_BINDING, allocation_bytes));
+  int64_t range = at_most(device->maxStorageBufferRange, pm_min(PM_VK_MOST_BYTES, allocation_bytes));
   int64_t alignment = (int64_t)(device->minStorageBufferOffsetAlignment > device->minUniformBufferOffsetAlignment
                                     ? device->minStorageBufferOffsetAlignment
                                     : device->minUniformBufferOffsetAlignment);
@@ -276,11 +281,8 @@ static const char *use_matrices(survey *s) {
 }
 
 static const char *use_float64(survey *s) {
-  VkPhysicalDeviceFeatures2 core = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2};
-  s->vk->GetPhysicalDeviceFeatures2(s->adapter->handle, &core);
-  if (!core.features.shaderFloat64) return "the device lacks shaderFloat64";
-  core = (VkPhysicalDeviceFeatures2){core.sType, .features.shaderFloat64 = VK_TRUE};
-  enable(s, NULL, &core, sizeof core);
+  if (!offered_core_features(s).shaderFloat64) return "the device lacks shaderFloat64";
+  s->chosen.core_features.shaderFloat64 = VK_TRUE;
   s->chosen.limits.float64 = true;
   return NULL;
 }
@@ -290,12 +292,29 @@ static const char *use_timestamps(survey *s) {
   return s->chosen.limits.timestamps ? NULL : "the device lacks them";
 }
 
+static const char *use_addresses(survey *s) {
+  const char *extension = VK_KHR_BUFFER_DEVICE_ADDRESS_EXTENSION_NAME;
+  VkPhysicalDeviceBufferDeviceAddressFeaturesKHR addresses = {
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_BUFFER_DEVICE_ADDRESS_FEATURES_KHR};
+  ask_features(s, extension, &addresses);
+  if (!addresses.bufferDeviceAddress) return "the device lacks VK_KHR_buffer_device_address";
+  if (!offered_core_features(s).shaderInt64) return "the device lacks 64-bit integers";
+  addresses = (VkPhysicalDeviceBufferDeviceAddressFeaturesKHR){addresses.sType, .bufferDeviceAddress = VK_TRUE};
+  enable(s, extension, &addresses, sizeof addresses);
+  s->chosen.core_features.shaderInt64 = VK_TRUE;
+  s->chosen.limits.addresses = true;
+  return NULL;
+}
+
 /* A feature may depend on those before it. */
 static const struct {
   const char *name;
   const char *(*use)(survey *s);
-} FEATURES[] = {
-    {"subgroups", use_subgroups}, {"matrices", use_matrices}, {"float64", use_float64}, {"timestamps", use_timestamps}};
+} FEATURES[] = {{"subgroups", use_subgroups},
+                {"matrices", use_matrices},
+                {"float64", use_float64},
+                {"timestamps", use_timestamps},
+                {"addresses", use_addresses}};
 
 static pm_string_list read_disabled(pm_arena *arena) {
   pm_string_list disabled = pm_split_commas(arena, getenv("PUMICE_VULKAN_DISABLE"));
@@ -304,7 +323,7 @@ static pm_string_list read_disabled(pm_arena *arena) {
     for (int j = 0; j < PM_COUNT_OF(FEATURES); j++) known |= strcmp(disabled.items[i], FEATURES[j].name) == 0;
     if (!known) {
       pm_raise(PM_ERROR_ARGUMENT,
-               "PUMICE_VULKAN_DISABLE has \"%s\"; it takes subgroups, matrices, float64 and timestamps",
+               "PUMICE_VULKAN_DISABLE has \"%s\"; it takes subgroups, matrices, float64, timestamps and addresses",
                disabled.items[i]);
     }
   }

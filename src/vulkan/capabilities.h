@@ -18,11 +18,12 @@ typedef struct pm_vk_capabilities {
   const char *driver;
   /* For VkDeviceCreateInfo. */
   pm_string_list extensions;
+  VkPhysicalDeviceFeatures core_features;
   void *feature_chain;
 } pm_vk_capabilities;
 
-/* The environment's PUMICE_VULKAN_DISABLE can name "subgroups", "matrices", "float64" and "timestamps", between commas.
- */
+/* The environment's PUMICE_VULKAN_DISABLE can name "subgroups", "matrices", "float64", "timestamps" and "addresses",
+ * between commas. */
 pm_vk_capabilities pm_vk_capabilities_choose(pm_arena *arena, const pm_vk_functions *vk, const pm_vk_adapter *adapter,
                                              bool minimum_limits);
 

@@ -61,6 +61,11 @@ static const entry **place_dispatch(layout *self, const pm_vk_dispatch *dispatch
     const entry *entries = bound.count ? place_together(self, bound.items, bound.count) : NULL;
     for (int i = 0; i < bound.count; i++) found[bound.items[i] - dispatch->operands.items] = &entries[i];
   }
+  for (int i = 0; i < dispatch->operands.count; i++) {
+    const pm_vk_operand *operand = &dispatch->operands.items[i];
+    if (operand->binding == PM_VK_NO_BINDING && operand->value->role == PM_VALUE_CONSTANT)
+      found[i] = place_together(self, &operand, 1);
+  }
   return found;
 }
 

@@ -37,6 +37,7 @@ static void create_device(pm_arena *arena, pm_vk_device *device, const pm_vk_cap
       .pQueueCreateInfos = &queue,
       .enabledExtensionCount = (uint32_t)capabilities->extensions.count,
       .ppEnabledExtensionNames = capabilities->extensions.items,
+      .pEnabledFeatures = &capabilities->core_features,
   };
   pm_vk_check(device->vk.CreateDevice(device->physical, &info, NULL, &device->handle), "open the device");
   pm_arena_defer(arena, destroy_device, device);

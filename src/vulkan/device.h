@@ -28,6 +28,7 @@ typedef struct pm_vk_limits {
    * storage buffers, the Vulkan memory model and a known subgroup size. */
   pm_vk_matrix_shape matrix;
   bool float64, timestamps;
+  bool addresses; /* buffers have device addresses, and shaders have 64-bit integers to reach them with */
 } pm_vk_limits;
 
 /* What a pipeline has to ask for to get the subgroups that the limits promise. */

@@ -6,12 +6,14 @@
 #include "vulkan/workspace.h"
 
 enum { IN, OUT, DIRECTIONS };
+/* Past this, tensors from the host go in pieces, and not in the call's one submission. */
+enum { MOST_STAGED_BYTES = 1 << 28, IN_PIECES = -1 };
 
 /* An input or output, with the copy that is recorded for it. */
 typedef struct port {
   const pm_value *value;
-  int number; /* among the call's inputs or outputs */
-  int64_t staging_offset;
+  int number;             /* among the call's inputs or outputs */
+  int64_t staging_offset; /* or IN_PIECES */
   const pm_vk_buffer *buffer;
   uint64_t buffer_serial;
   int64_t bytes;
@@ -20,7 +22,9 @@ typedef struct port {
 typedef struct transfers {
   PM_LIST(port) ports;
   int64_t staging_bytes;
-  const pm_vk_buffer *staging; /* made when the host first needs it */
+  /* These are made when the host first needs them. */
+  const pm_vk_buffer *staging;
+  pm_vk_staging pieces;
   bool recorded;
 } transfers;
 
@@ -58,6 +62,17 @@ typedef struct growth {
   bool tight; /* only for these sizes, with nothing to spare */
 } growth;
 
+static void lay_out_staging(const executor *self, transfers *side, const pm_placement *placement) {
+  int64_t most = pm_min(MOST_STAGED_BYTES, self->program->device->limits.allocation_bytes);
+  *side = (transfers){.ports = side->ports};
+  for (int i = 0; i < side->ports.count; i++) {
+    port *at = &side->ports.items[i];
+    int64_t bytes = pm_round_up(placement->reserved[at->value->id], PM_DATA_ALIGNMENT);
+    at->staging_offset = side->staging_bytes + bytes <= most ? side->staging_bytes : IN_PIECES;
+    if (at->staging_offset != IN_PIECES) side->staging_bytes += bytes;
+  }
+}
+
 static void replace_workspace(void *user) {
   const growth *wanted = user;
   executor *self = wanted->executor;
@@ -68,16 +83,8 @@ static void replace_workspace(void *user) {
   pm_placement placement = pm_placement_grow(arena, &old, self->program->segment, pm_vk_is_placed,
                                              wanted->call->symbols, pm_vk_alignment(&self->program->device->limits));
   pm_arena_destroy(old_arena);
-  for (int direction = 0; direction < DIRECTIONS; direction++) {
-    transfers *side = &self->transfers[direction];
-    side->recorded = false;
-    side->staging = NULL;
-    side->staging_bytes = 0;
-    for (int i = 0; i < side->ports.count; i++) {
-      side->ports.items[i].staging_offset = side->staging_bytes;
-      side->staging_bytes += pm_round_up(placement.reserved[side->ports.items[i].value->id], PM_DATA_ALIGNMENT);
-    }
-  }
+  for (int direction = 0; direction < DIRECTIONS; direction++)
+    lay_out_staging(self, &self->transfers[direction], &placement);
   self->workspace = pm_vk_workspace_create(arena, self->program, &placement, wanted->call->inputs);
 }
 
@@ -86,6 +93,7 @@ static void set_sizes(executor *self, const pm_segment_call *call) {
   size_t bytes = (size_t)self->program->symbol_count * sizeof *symbols;
   if (self->sized && (!bytes || memcmp(self->symbols, symbols, bytes) == 0)) return;
   pm_vk_program_check_loops(self->program, symbols);
+  pm_vk_check_ceilings(self->program, symbols);
   self->sized = false;
   if (!self->workspace ||
       !pm_placement_fits(&self->workspace->placement, self->program->segment, pm_vk_is_placed, symbols)) {
@@ -111,15 +119,29 @@ static void record_transfers(executor *self, int direction) {
     pm_vk_barrier(device, buffer, last_run, VK_PIPELINE_STAGE_TRANSFER_BIT | VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT);
   for (int i = 0; i < side->ports.count; i++) {
     const port *at = &side->ports.items[i];
-    if (!at->bytes) continue;
-    VkBuffer handles[] = {at->buffer->handle, self->workspace->activations->handle};
+    if (!at->bytes || at->buffer == side->pieces.buffer) continue;
+    pm_vk_range home = self->workspace->homes[at->value->id];
+    VkBuffer handles[] = {at->buffer->handle, home.buffer->handle};
     VkDeviceSize offsets[] = {at->buffer == side->staging ? (VkDeviceSize)at->staging_offset : 0,
-                              (VkDeviceSize)self->workspace->placement.offsets[at->value->id]};
+                              (VkDeviceSize)home.offset};
     VkBufferCopy region = {offsets[direction], offsets[!direction], (VkDeviceSize)at->bytes};
     device->vk.CmdCopyBuffer(buffer, handles[direction], handles[!direction], 1, &region);
   }
   if (direction == OUT) pm_vk_barrier(device, buffer, VK_PIPELINE_STAGE_TRANSFER_BIT, VK_PIPELINE_STAGE_HOST_BIT);
   pm_vk_end(self->commands, direction);
+}
+
+static const pm_vk_buffer *staging_for(executor *self, int direction, const port *at) {
+  const pm_vk_device *device = self->program->device;
+  transfers *side = &self->transfers[direction];
+  pm_vk_memory_use use = direction == IN ? PM_VK_FOR_UPLOAD : PM_VK_FOR_DOWNLOAD;
+  if (at->staging_offset == IN_PIECES) {
+    if (!side->pieces.buffer)
+      side->pieces = pm_vk_staging_create(self->workspace_arena, device, PM_VK_STAGING_BYTES, use);
+    return side->pieces.buffer;
+  }
+  if (!side->staging) side->staging = pm_vk_buffer_create(self->workspace_arena, device, side->staging_bytes, use);
+  return side->staging;
 }
 
 /* The copies are recorded again only when the tensors or their sizes have changed. */
@@ -128,11 +150,7 @@ static void prepare_transfers(executor *self, int direction, const pm_memory *te
   for (int i = 0; i < side->ports.count; i++) {
     port *at = &side->ports.items[i];
     const pm_memory *tensor = &tensors[at->number];
-    if (!tensor->device && !side->staging) {
-      side->staging = pm_vk_buffer_create(self->workspace_arena, self->program->device, side->staging_bytes,
-                                          direction == IN ? PM_VK_FOR_UPLOAD : PM_VK_FOR_DOWNLOAD);
-    }
-    const pm_vk_buffer *buffer = tensor->device ? tensor->device : side->staging;
+    const pm_vk_buffer *buffer = tensor->device ? tensor->device : staging_for(self, direction, at);
     int64_t bytes = pm_index_evaluate(at->value->bytes, self->symbols, NULL);
     side->recorded &= at->buffer_serial == buffer->serial && at->bytes == bytes;
     *at = (port){at->value, at->number, at->staging_offset, buffer, buffer->serial, bytes};
@@ -145,9 +163,15 @@ static void copy_staged(const executor *self, int direction, const pm_memory *te
   const transfers *side = &self->transfers[direction];
   for (int i = 0; i < side->ports.count; i++) {
     const port *at = &side->ports.items[i];
-    if (at->buffer != side->staging || !at->bytes) continue;
-    void *places[] = {tensors[at->number].host, (char *)side->staging->mapped + at->staging_offset};
-    memcpy(places[!direction], places[direction], (size_t)at->bytes);
+    void *host = tensors[at->number].host;
+    pm_vk_range home = self->workspace->homes[at->value->id];
+    if (at->buffer == side->pieces.buffer) {
+      if (direction == IN) pm_vk_staging_write(&side->pieces, home.buffer, home.offset, host, at->bytes);
+      if (direction == OUT) pm_vk_staging_read(&side->pieces, home.buffer, home.offset, host, at->bytes);
+    } else if (at->buffer == side->staging && at->bytes) {
+      void *places[] = {host, (char *)side->staging->mapped + at->staging_offset};
+      memcpy(places[!direction], places[direction], (size_t)at->bytes);
+    }
   }
 }
 

@@ -33,6 +33,7 @@ typedef enum pm_vk_level { PM_VK_LOADER, PM_VK_INSTANCE, PM_VK_EXTENSION, PM_VK_
   X(INSTANCE, DestroyDevice)                          \
   X(INSTANCE, GetDeviceProcAddr)                      \
   PM_VK_MATRIX_FUNCTIONS(X)                           \
+  X(EXTENSION, GetBufferDeviceAddressKHR)             \
   X(DEVICE, GetDeviceQueue)                           \
   X(DEVICE, QueueSubmit)                              \
   X(DEVICE, CreateFence)                              \

@@ -50,7 +50,7 @@ static row_sites share_out_rows(pm_vk_writer *writer) {
   pm_vk_site_run(&sites.element, "step", along, pm_vk_round_up(steps, team));
 
   pm_vk_set_grid(writer, PM_VK_WORKGROUP, pm_index_ceil_div_by(rows, PM_VK_WORKGROUP / team));
-  pm_vk_define_size(writer, "ROWS", rows);
+  pm_vk_define_count(writer, "ROWS", rows);
   pm_vk_define_turns(writer, pm_index_ceil_div_by(steps, team));
   pm_vk_use_teams(writer, team, sites.row_has_lanes ? 1 : PM_VK_WORKGROUP / team);
   return sites;

@@ -23,7 +23,7 @@ const char *pm_vk_literal(pm_vk_writer *writer, pm_dtype dtype, pm_scalar scalar
 
 static const char *index_as_int64(pm_vk_scope *scope, const pm_index *index) {
   pm_arena *arena = scope->writer->arena;
-  if (index->min >= INT32_MIN && index->max <= INT32_MAX)
+  if (pm_vk_is_wide(scope->writer) || (index->min >= INT32_MIN && index->max <= INT32_MAX))
     return pm_format(arena, "to_long(%s)", pm_vk_index_lanes(scope, index));
   const char *sum = pm_vk_literal(scope->writer, PM_INT64, (pm_scalar){.i = index->constant});
   for (int i = 0; i < index->term_count; i++) {

@@ -34,28 +34,31 @@ const char *pm_vk_atom(pm_vk_scope *scope, const pm_atom *atom) {
   }
   if (!scope->body.arena) return atom_call(scope, atom);
   void **name = pm_table_slot(&scope->names, &atom, sizeof(void *));
-  if (!*name) *name = (void *)pm_vk_local(scope, "int", atom_call(scope, atom));
+  if (!*name) *name = (void *)pm_vk_local(scope, "INDEX", atom_call(scope, atom));
   return *name;
 }
 
-/* Offsets are right modulo 2^32, so a term may wrap on the way. */
-static void write_signed(pm_text *text, int64_t number, bool omit_one) {
-  int64_t wrapped = (int32_t)number, magnitude = wrapped < 0 ? -wrapped : wrapped;
+/* 32-bit offsets are right modulo 2^32, so a term may wrap on the way. */
+static void write_signed(const pm_vk_scope *scope, pm_text *text, int64_t number, bool omit_one) {
+  bool wide = pm_vk_is_wide(scope->writer);
+  int64_t wrapped = wide ? number : (int32_t)number;
+  uint64_t magnitude = wrapped < 0 ? -(uint64_t)wrapped : (uint64_t)wrapped;
   if (text->length) pm_text_printf(text, wrapped < 0 ? " - " : " + ");
   if (!text->length && wrapped < 0) pm_text_printf(text, "-");
-  if (!omit_one || magnitude != 1) pm_text_printf(text, "%" PRId64 "%s", magnitude, omit_one ? " * " : "");
+  if (omit_one && magnitude == 1) return;
+  pm_text_printf(text, "%" PRIu64 "%s%s", magnitude, wide ? "l" : "", omit_one ? " * " : "");
 }
 
 const char *pm_vk_index(pm_vk_scope *scope, const pm_index *index) {
   pm_text text = {.arena = scope->writer->arena};
   for (int i = 0; i < index->term_count; i++) {
     const pm_term *term = &index->terms[i];
-    write_signed(&text, term->coefficient, true);
+    write_signed(scope, &text, term->coefficient, true);
     for (int f = 0; f < term->factor_count; f++) {
       pm_text_printf(&text, "%s%s", f ? " * " : "", pm_vk_atom(scope, term->factors[f]));
     }
   }
-  if (index->constant || !index->term_count) write_signed(&text, index->constant, false);
+  if (index->constant || !index->term_count) write_signed(scope, &text, index->constant, false);
   return text.data;
 }
 
@@ -76,7 +79,7 @@ const char *pm_vk_index_lanes(pm_vk_scope *scope, const pm_index *index) {
   int distinct = pm_index_uses_axis(index, PM_VK_LANE) ? PM_VK_LANES : 1;
   pm_text text = {.arena = scope->writer->arena};
   for (int lane = 0; lane < distinct; lane++) {
-    pm_text_printf(&text, "%s%s", lane ? ", " : "ivec4(", pm_vk_index(scope, pm_vk_at_lane(index, lane)));
+    pm_text_printf(&text, "%s%s", lane ? ", " : "INDEX4(", pm_vk_index(scope, pm_vk_at_lane(index, lane)));
   }
   return pm_format(text.arena, "%s)", text.data);
 }

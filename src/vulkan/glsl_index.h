@@ -1,4 +1,4 @@
-/* Indices and guards as GLSL, inside one generated function. Indices are 32-bit. */
+/* Indices and guards as GLSL, inside one generated function. Indices have the type INDEX, of 32 or 64 bits. */
 #ifndef PM_VULKAN_GLSL_INDEX_H
 #define PM_VULKAN_GLSL_INDEX_H
 
@@ -26,7 +26,7 @@ const char *pm_vk_local(pm_vk_scope *scope, const char *type, const char *value)
 const char *pm_vk_index(pm_vk_scope *scope, const pm_index *index);
 const char *pm_vk_index_operand(pm_vk_scope *scope, const pm_index *index);
 const char *pm_vk_atom(pm_vk_scope *scope, const pm_atom *atom);
-/* An ivec4, with each lane's own value. */
+/* An INDEX4, with each lane's own value. */
 const char *pm_vk_index_lanes(pm_vk_scope *scope, const pm_index *index);
 const pm_index *pm_vk_at_lane(const pm_index *index, int lane);
 

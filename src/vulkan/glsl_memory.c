@@ -74,19 +74,21 @@ static const char *load_element(pm_vk_scope *scope, const address *at, int lane)
   size_t size = pm_dtype_size(at->value->representation.dtype);
   const char *position = load_position(scope, pm_vk_at_lane(at->column, lane));
   if (!at->value->representation.texture && size >= 4) return words(scope, at, (unsigned)size / 4, position);
-  position = pm_vk_local(scope, "int", position);
+  position = pm_vk_local(scope, "INDEX", position);
   if (at->value->representation.texture) {
-    return pm_format(arena, "texelFetch(%s, 0)[%s & 3]", texel(scope, at, pm_format(arena, "%s >> 2", position), lane),
-                     position);
+    return pm_format(arena, "texelFetch(%s, 0)[int(%s) & 3]",
+                     texel(scope, at, pm_format(arena, "%s >> 2", position), lane), position);
   }
   const char *word = words(scope, at, 1, pm_format(arena, "%s >> %d", position, size == 1 ? 2 : 1));
-  return pm_format(arena, "%s >> (%s & %d) * %d", word, position, size == 1 ? 3 : 1, 8 * (int)size);
+  return pm_format(arena, "%s >> (int(%s) & %d) * %d", word, position, size == 1 ? 3 : 1, 8 * (int)size);
 }
 
 static void name_data_coords(pm_vk_scope *scope, const pm_expr *load, const char *const *indices, int lane) {
+  pm_arena *arena = scope->writer->arena;
   for (int i = 0; i < load->arg_count; i++) {
-    scope->coords[PM_VK_FIRST_DATA_AXIS + i] =
-        pm_format(scope->writer->arena, "int(%s.low.%c)", indices[i], "xyzw"[lane]);
+    scope->coords[PM_VK_FIRST_DATA_AXIS + i] = pm_vk_is_wide(scope->writer)
+                                                   ? pm_format(arena, "coordinate_of(%s, %d)", indices[i], lane)
+                                                   : pm_format(arena, "int(%s.low.%c)", indices[i], "xyzw"[lane]);
   }
 }
 
@@ -187,6 +189,29 @@ static const char *encode(pm_arena *arena, pm_dtype dtype, const char *lanes) {
   }
 }
 
+/* The statement, made to leave alone what lies outside a window. 16 bytes hold `per_vector` of what `position` counts.
+ */
+static const char *within_window(const pm_vk_scope *scope, const address *at, const char *position, size_t per_vector,
+                                 const char *statement) {
+  if (!scope->writer->dispatch.operands.items[at->operand].windowed) return statement;
+  return pm_format(scope->writer->arena, "if (holds%d(%s, %zu)) %s", at->operand, position, per_vector, statement);
+}
+
+static const char *store_words(pm_vk_scope *scope, const address *at, unsigned width, const char *position,
+                               const char *bits) {
+  pm_arena *arena = scope->writer->arena;
+  const char *place = words(scope, at, width, position);
+  if (scope->writer->dispatch.reach == PM_VK_BY_WINDOW)
+    bits = pm_format(arena, "LATER_PASS ? %s | %s : %s", place, bits, bits);
+  return within_window(scope, at, position, 4 / width, pm_format(arena, "%s = %s", place, bits));
+}
+
+/* For an element of whole words. */
+static const char *store_element(pm_vk_scope *scope, const address *at, int lane, const char *bits) {
+  unsigned width = (unsigned)pm_dtype_size(at->value->representation.dtype) / 4;
+  return store_words(scope, at, width, pm_vk_index(scope, pm_vk_at_lane(at->column, lane)), bits);
+}
+
 static void store_vector(pm_vk_scope *scope, const address *at, const pm_index *vector, const char *lanes) {
   pm_arena *arena = scope->writer->arena;
   pm_dtype dtype = at->value->representation.dtype;
@@ -197,13 +222,14 @@ static void store_vector(pm_vk_scope *scope, const address *at, const pm_index *
                    lanes);
   } else if (pm_vk_has_two_words(dtype)) {
     for (int half = 0; half < 2; half++) {
-      const char *place = words(scope, at, 4, pm_format(arena, "2 * (%s) + %d", position, half));
-      pm_text_printf(&scope->body, "  %s = uvec4(words_of(%s, %d), words_of(%s, %d));\n", place, lanes, 2 * half, lanes,
-                     2 * half + 1);
+      const char *bits =
+          pm_format(arena, "uvec4(words_of(%s, %d), words_of(%s, %d))", lanes, 2 * half, lanes, 2 * half + 1);
+      pm_text_printf(&scope->body, "  %s;\n",
+                     store_words(scope, at, 4, pm_format(arena, "2 * (%s) + %d", position, half), bits));
     }
   } else {
-    const char *place = words(scope, at, (unsigned)pm_dtype_size(dtype), position);
-    pm_text_printf(&scope->body, "  %s = %s;\n", place, encode(arena, dtype, lanes));
+    pm_text_printf(&scope->body, "  %s;\n",
+                   store_words(scope, at, (unsigned)pm_dtype_size(dtype), position, encode(arena, dtype, lanes)));
   }
 }
 
@@ -232,7 +258,7 @@ void pm_vk_store(pm_vk_scope *scope, pm_value *value, const pm_tuple *coords, co
   for (int lane = 0; lane < (uses_lane(&at) ? PM_VK_LANES : 1); lane++) {
     const char *bits = pm_vk_has_two_words(dtype) ? pm_format(arena, "words_of(%s, %d)", lanes, lane)
                                                   : pm_format(arena, "%s[%d]", encode(arena, dtype, lanes), lane);
-    write_statement(scope, lane, pm_format(arena, "%s = %s", load_element(scope, &at, lane), bits));
+    write_statement(scope, lane, store_element(scope, &at, lane, bits));
   }
 }
 
@@ -258,6 +284,12 @@ static void write_update(pm_vk_scope *scope, const address *at, pm_scalar_op op)
   pm_text_printf(&writer->accessors, "\n%s", pm_vk_glsl("update"));
 }
 
+static const char *update_element(pm_vk_scope *scope, const address *at, int lane, const char *bits) {
+  const char *position = pm_vk_index(scope, pm_vk_at_lane(at->column, lane));
+  return within_window(scope, at, position, 16 / pm_dtype_size(at->value->representation.dtype),
+                       pm_format(scope->writer->arena, "update(%s, %s)", position, bits));
+}
+
 void pm_vk_scatter(pm_vk_scope *scope, const pm_expr *load, const char *const *indices, pm_scalar_op op,
                    const char *lanes) {
   pm_arena *arena = scope->writer->arena;
@@ -281,9 +313,6 @@ void pm_vk_scatter(pm_vk_scope *scope, const pm_expr *load, const char *const *i
     name_data_coords(scope, load, indices, lane);
     const char *bits =
         all_bits ? pm_format(arena, "%s[%d]", all_bits, lane) : pm_format(arena, "words_of(%s, %d)", lanes, lane);
-    const char *statement =
-        atomic ? pm_format(arena, "update(%s, %s)", pm_vk_index(scope, pm_vk_at_lane(found.at.column, lane)), bits)
-               : pm_format(arena, "%s = %s", load_element(scope, &found.at, lane), bits);
-    write_statement(scope, lane, statement);
+    write_statement(scope, lane, (atomic ? update_element : store_element)(scope, &found.at, lane, bits));
   }
 }

@@ -33,7 +33,7 @@ static void require_allocatable(const pm_vk_device *device, int64_t bytes) {
 }
 
 static VkDeviceMemory allocate(pm_arena *arena, const pm_vk_device *device, VkDeviceSize bytes, uint32_t allowed_types,
-                               pm_vk_memory_use use) {
+                               pm_vk_memory_use use, bool addressed) {
   int type = find_memory_type(device, allowed_types, MEMORY_FLAGS[use].preferred);
   if (type < 0) type = find_memory_type(device, allowed_types, MEMORY_FLAGS[use].required);
   if (type < 0) pm_raise(PM_ERROR_DEVICE, "the device has no memory of the kind that is needed");
@@ -46,6 +46,9 @@ static VkDeviceMemory allocate(pm_arena *arena, const pm_vk_device *device, VkDe
 
   VkMemoryAllocateInfo info = {
       .sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, .allocationSize = bytes, .memoryTypeIndex = (uint32_t)type};
+  VkMemoryAllocateFlagsInfo flags = {.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO,
+                                     .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT_KHR};
+  if (addressed) info.pNext = &flags;
   VkDeviceMemory *memory = PM_VK_OWNED(arena, device, DeviceMemory);
   pm_vk_check(device->vk.AllocateMemory(device->handle, &info, NULL, memory), action);
   return *memory;
@@ -68,16 +71,22 @@ const pm_vk_buffer *pm_vk_buffer_create(pm_arena *arena, const pm_vk_device *dev
                VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT | VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
                VK_BUFFER_USAGE_TRANSFER_DST_BIT,
   };
+  bool addressed = device->limits.addresses && use == PM_VK_ON_DEVICE;
+  if (addressed) info.usage |= VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT_KHR;
   VkBuffer *handle = PM_VK_OWNED(arena, device, Buffer);
   pm_vk_check(vk->CreateBuffer(device->handle, &info, NULL, handle), "make a buffer");
   buffer->handle = *handle;
 
   VkMemoryRequirements needs;
   vk->GetBufferMemoryRequirements(device->handle, buffer->handle, &needs);
-  VkDeviceMemory memory = allocate(arena, device, needs.size, needs.memoryTypeBits, use);
+  VkDeviceMemory memory = allocate(arena, device, needs.size, needs.memoryTypeBits, use, addressed);
   pm_vk_check(vk->BindBufferMemory(device->handle, buffer->handle, memory, 0), "give a buffer its memory");
   if (use != PM_VK_ON_DEVICE) {
     pm_vk_check(vk->MapMemory(device->handle, memory, 0, VK_WHOLE_SIZE, 0, &buffer->mapped), "map a buffer");
+  }
+  if (addressed) {
+    VkBufferDeviceAddressInfoKHR which = {VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO_KHR, .buffer = buffer->handle};
+    buffer->address = vk->GetBufferDeviceAddressKHR(device->handle, &which);
   }
   return buffer;
 }
@@ -131,7 +140,7 @@ void pm_vk_textures_bind(pm_arena *arena, const pm_vk_device *device, pm_vk_text
     allowed_types &= needs->memoryTypeBits;
   }
   require_allocatable(device, bytes);
-  VkDeviceMemory memory = allocate(arena, device, (VkDeviceSize)bytes, allowed_types, PM_VK_ON_DEVICE);
+  VkDeviceMemory memory = allocate(arena, device, (VkDeviceSize)bytes, allowed_types, PM_VK_ON_DEVICE, false);
   for (int i = 0; i < count; i++) {
     pm_vk_check(device->vk.BindImageMemory(device->handle, textures[i]->image, memory, (VkDeviceSize)offsets[i]),
                 "give a texture its memory");

@@ -16,13 +16,27 @@ typedef struct pm_vk_buffer {
   VkBuffer handle;
   int64_t bytes;
   void *mapped;
-  uint64_t serial; /* never repeats in a process, as handles may */
+  uint64_t address; /* on the device, if it has addresses */
+  uint64_t serial;  /* never repeats in a process, as handles may */
 } pm_vk_buffer;
 
 const pm_vk_buffer *pm_vk_buffer_create(pm_arena *arena, const pm_vk_device *device, int64_t bytes,
                                         pm_vk_memory_use use);
 
 enum { PM_VK_STAGING_BYTES = 16 << 20 };
+
+/* A buffer through which data of any size goes in pieces, in the direction of its `use`. */
+typedef struct pm_vk_staging {
+  const pm_vk_commands *commands;
+  const pm_vk_buffer *buffer;
+} pm_vk_staging;
+
+pm_vk_staging pm_vk_staging_create(pm_arena *arena, const pm_vk_device *device, int64_t bytes, pm_vk_memory_use use);
+/* These two wait, and allocate nothing. */
+void pm_vk_staging_write(const pm_vk_staging *staging, const pm_vk_buffer *buffer, int64_t offset, const void *data,
+                         int64_t bytes);
+void pm_vk_staging_read(const pm_vk_staging *staging, const pm_vk_buffer *buffer, int64_t offset, void *data,
+                        int64_t bytes);
 
 /* These three work through temporary objects in a child of `scratch`, and wait. They are ordered after earlier
  * submissions and before later ones. Staging goes in pieces of at most PM_VK_STAGING_BYTES. */

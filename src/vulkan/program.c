@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/table.h"
 #include "vulkan/generate.h"
 
 /* Copies what outlives the load out of the generator's arena. */
@@ -10,6 +11,8 @@ static pm_vk_dispatch keep_dispatch(pm_arena *arena, pm_vk_dispatch dispatch) {
   shader->bindings = pm_arena_copy(arena, shader->bindings, (size_t)shader->binding_count * sizeof *shader->bindings);
   shader->source = NULL;
   dispatch.bounds = (pm_node_list){0};
+  dispatch.ceilings.items =
+      pm_arena_copy(arena, dispatch.ceilings.items, (size_t)dispatch.ceilings.count * sizeof(pm_vk_ceiling));
   dispatch.operands.items =
       pm_arena_copy(arena, dispatch.operands.items, (size_t)dispatch.operands.count * sizeof(pm_vk_operand));
   for (int i = 0; i < dispatch.operands.count; i++) {
@@ -20,33 +23,68 @@ static pm_vk_dispatch keep_dispatch(pm_arena *arena, pm_vk_dispatch dispatch) {
   return dispatch;
 }
 
+static void gather_ceilings(pm_arena *arena, pm_arena *scratch, pm_vk_program *program) {
+  pm_table seen = {.arena = scratch};
+  program->ceilings = (pm_vk_ceiling_list){0};
+  for (int k = 0; k < program->step_count; k++) {
+    const pm_vk_ceiling_list *own = &program->steps[k].dispatch.ceilings;
+    for (int i = 0; i < own->count; i++) {
+      int64_t key[] = {own->items[i].size->id, own->items[i].most};
+      void **slot = pm_table_slot(&seen, key, sizeof key);
+      if (!*slot) PM_PUSH(arena, &program->ceilings, own->items[i]);
+      *slot = program;
+    }
+  }
+}
+
+/* Compiles the steps that have just been generated, which are those with a source. */
+static void compile_steps(pm_arena *arena, pm_arena *scratch, pm_thread_pool *pool, pm_vk_program *program) {
+  PM_LIST(pm_vk_shader) shaders = {0};
+  for (int k = 0; k < program->step_count; k++) {
+    if (program->steps[k].dispatch.shader.source) PM_PUSH(scratch, &shaders, program->steps[k].dispatch.shader);
+  }
+  const pm_vk_pipeline *pipelines = pm_vk_pipelines_create(arena, program->device, pool, shaders.items, shaders.count,
+                                                           program->segment->options->cancel);
+  for (int k = 0; k < program->step_count; k++) {
+    if (program->steps[k].dispatch.shader.source) program->steps[k].pipeline = *pipelines++;
+  }
+}
+
+static void keep_steps(pm_arena *arena, pm_arena *scratch, pm_vk_program *program) {
+  for (int k = 0; k < program->step_count; k++) {
+    pm_vk_dispatch *dispatch = &program->steps[k].dispatch;
+    if (dispatch->shader.source) *dispatch = keep_dispatch(arena, *dispatch);
+  }
+  gather_ceilings(arena, scratch, program);
+}
+
+static pm_vk_dispatch generate_step(pm_arena *scratch, const pm_vk_program *program, int step, bool by_address) {
+  const pm_segment *segment = program->segment;
+  return pm_vk_generate(scratch, &program->device->limits, segment->kernels.items[step],
+                        segment->options->half_precision, by_address);
+}
+
 const pm_vk_program *pm_vk_program_create(pm_arena *arena, const pm_vk_device *device, pm_thread_pool *pool,
                                           pm_segment *segment) {
   pm_arena *scratch = pm_arena_child(arena);
   int count = segment->kernels.count;
   pm_vk_program *program = PM_NEW(arena, pm_vk_program);
-  *program = (pm_vk_program){device, segment,
-                             count,  PM_NEW_ARRAY(arena, pm_vk_step, count),
-                             {0},    pm_symbol_count(segment->region->graph->pool),
-                             false};
-  pm_vk_shader *shaders = PM_NEW_ARRAY(scratch, pm_vk_shader, count);
+  *program = (pm_vk_program){.device = device,
+                             .segment = segment,
+                             .step_count = count,
+                             .steps = PM_NEW_ARRAY(arena, pm_vk_step, count),
+                             .symbol_count = pm_symbol_count(segment->region->graph->pool)};
   for (int k = 0; k < count; k++) {
     pm_vk_step *step = &program->steps[k];
-    step->dispatch =
-        pm_vk_generate(scratch, &device->limits, segment->kernels.items[k], segment->options->half_precision);
+    step->dispatch = generate_step(scratch, program, k, false);
     step->first_site = program->bounds.count + 1;
     for (int i = 0; i < step->dispatch.bounds.count; i++)
       PM_PUSH(arena, &program->bounds, step->dispatch.bounds.items[i]);
     program->dynamic |= step->dispatch.sizes_binding != PM_VK_NO_BINDING;
-    shaders[k] = step->dispatch.shader;
   }
-  const pm_vk_pipeline *pipelines =
-      pm_vk_pipelines_create(arena, device, pool, shaders, count, segment->options->cancel);
+  compile_steps(arena, scratch, pool, program);
   pm_vk_upload_constants(arena, pool, program);
-  for (int k = 0; k < count; k++) {
-    program->steps[k].pipeline = pipelines[k];
-    program->steps[k].dispatch = keep_dispatch(arena, program->steps[k].dispatch);
-  }
+  keep_steps(arena, scratch, program);
   pm_arena_destroy(scratch);
   return program;
 }
@@ -61,5 +99,38 @@ void pm_vk_program_check_loops(const pm_vk_program *program, const int64_t *symb
     pm_raise(PM_ERROR_UNSUPPORTED,
              "at these sizes a kernel loops %" PRId64 " times, and this software driver allows %d", count,
              MOST_ITERATIONS);
+  }
+}
+
+static bool may_be_outgrown(const pm_vk_dispatch *dispatch) {
+  return dispatch->reach != PM_VK_BY_ADDRESS && (dispatch->ceilings.count || dispatch->shares_bindings);
+}
+
+/* A kernel has the same operands and checks of indices either way, in the same order. */
+const pm_vk_program *pm_vk_program_widen(pm_arena *arena, pm_thread_pool *pool, const pm_vk_program *narrow) {
+  bool helps = false;
+  for (int k = 0; k < narrow->step_count; k++) helps |= may_be_outgrown(&narrow->steps[k].dispatch);
+  if (!helps || !narrow->device->limits.addresses) return NULL;
+  pm_arena *scratch = pm_arena_child(arena);
+  pm_vk_program *program = pm_arena_copy(arena, narrow, sizeof *narrow);
+  program->steps = pm_arena_copy(arena, narrow->steps, (size_t)narrow->step_count * sizeof *narrow->steps);
+  for (int k = 0; k < program->step_count; k++) {
+    if (!may_be_outgrown(&program->steps[k].dispatch)) continue;
+    program->steps[k].dispatch = generate_step(scratch, program, k, true);
+    PM_ASSERT(program->steps[k].dispatch.operands.count == narrow->steps[k].dispatch.operands.count);
+  }
+  compile_steps(arena, scratch, pool, program);
+  keep_steps(arena, scratch, program);
+  pm_arena_destroy(scratch);
+  return program;
+}
+
+void pm_vk_check_ceilings(const pm_vk_program *program, const int64_t *symbols) {
+  for (int i = 0; i < program->ceilings.count; i++) {
+    const pm_vk_ceiling *ceiling = &program->ceilings.items[i];
+    int64_t size = pm_index_evaluate(ceiling->size, symbols, NULL);
+    if (size <= ceiling->most) continue;
+    pm_raise(PM_ERROR_UNSUPPORTED, "at these sizes %s (node '%s') needs %" PRId64 " %s, and the device allows %" PRId64,
+             ceiling->origin->op, ceiling->origin->name, size, ceiling->unit, ceiling->most);
   }
 }

@@ -22,7 +22,8 @@ typedef struct pm_vk_program {
   const pm_segment *segment;
   int step_count; /* one for each kernel */
   pm_vk_step *steps;
-  pm_node_list bounds; /* by site - 1 */
+  pm_node_list bounds;         /* by site - 1 */
+  pm_vk_ceiling_list ceilings; /* of all the steps, once each */
   int symbol_count;
   bool dynamic; /* some shader or grid depends on symbols */
 } pm_vk_program;
@@ -35,6 +36,11 @@ static inline int64_t pm_vk_alignment(const pm_vk_limits *limits) {
 const pm_vk_program *pm_vk_program_create(pm_arena *arena, const pm_vk_device *device, pm_thread_pool *pool,
                                           pm_segment *segment);
 
+/* The same program and weights, with 64-bit offsets in each kernel that some sizes outgrow. NULL if that is no help. */
+const pm_vk_program *pm_vk_program_widen(pm_arena *arena, pm_thread_pool *pool, const pm_vk_program *narrow);
+
+/* Raises PM_ERROR_UNSUPPORTED if some kernel can't reach that far. */
+void pm_vk_check_ceilings(const pm_vk_program *program, const int64_t *symbols);
 /* Raises PM_ERROR_UNSUPPORTED if the driver would cut a loop short at these sizes. */
 void pm_vk_program_check_loops(const pm_vk_program *program, const int64_t *symbols);
 

@@ -1,14 +1,17 @@
 /* Records a program's steps, with a barrier only where a step's bindings conflict with those since the last one. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/checked.h"
 #include "vulkan/owned.h"
-#include "vulkan/workspace.h"
+#include "vulkan/places.h"
 
 typedef struct access {
   pm_vk_range range;
   bool written;
 } access;
+
+typedef PM_LIST(access) access_list;
 
 typedef struct recorder {
   pm_arena *scratch;
@@ -17,7 +20,9 @@ typedef struct recorder {
   VkCommandBuffer buffer;
   VkDescriptorPool descriptors;
   const pm_vk_buffer *spill; /* NULL unless a step needs it */
-  PM_LIST(access) unordered;
+  pm_vk_range addresses;     /* the next step's part of the table of addresses */
+  char *host_addresses;      /* the whole table, while it is filled */
+  access_list unordered;
 } recorder;
 
 VkCommandBuffer pm_vk_begin(const pm_vk_commands *commands, int number) {
@@ -50,68 +55,30 @@ void pm_vk_barrier(const pm_vk_device *device, VkCommandBuffer buffer, VkPipelin
   device->vk.CmdPipelineBarrier(buffer, earlier, later, 0, 1, &barrier, 0, NULL, 0, NULL);
 }
 
-static VkDescriptorPool create_descriptor_pool(pm_arena *arena, const pm_vk_program *program) {
+static VkDescriptorPool create_descriptor_pool(pm_arena *arena, const pm_vk_workspace *workspace) {
+  const pm_vk_program *program = workspace->program;
+  uint32_t sets = 1;
   VkDescriptorPoolSize sizes[] = {{VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1},
                                   {VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER, 1},
                                   {VK_DESCRIPTOR_TYPE_STORAGE_IMAGE, 1},
                                   {VK_DESCRIPTOR_TYPE_COMBINED_IMAGE_SAMPLER, 1}};
   for (int k = 0; k < program->step_count; k++) {
     const pm_vk_shader *shader = &program->steps[k].dispatch.shader;
+    uint32_t passes = (uint32_t)pm_vk_pass_count(workspace, &program->steps[k]);
+    sets += passes;
     for (int binding = 0; binding < shader->binding_count; binding++) {
       for (int i = 0; i < PM_COUNT_OF(sizes); i++)
-        sizes[i].descriptorCount += sizes[i].type == shader->bindings[binding];
+        sizes[i].descriptorCount += sizes[i].type == shader->bindings[binding] ? passes : 0;
     }
   }
   VkDescriptorPoolCreateInfo info = {.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO,
-                                     .maxSets = (uint32_t)program->step_count + 1,
+                                     .maxSets = sets,
                                      .poolSizeCount = PM_COUNT_OF(sizes),
                                      .pPoolSizes = sizes};
   const pm_vk_device *device = program->device;
   VkDescriptorPool *pool = PM_VK_OWNED(arena, device, DescriptorPool);
   pm_vk_check(device->vk.CreateDescriptorPool(device->handle, &info, NULL, pool), "make a descriptor pool");
   return *pool;
-}
-
-static pm_vk_range operand_range(const pm_vk_workspace *workspace, const pm_vk_step *step, int number) {
-  const pm_value *value = step->dispatch.operands.items[number].value;
-  if (value->role == PM_VALUE_CONSTANT) return step->constants[number];
-  if (value->resident) {
-    const pm_vk_buffer *buffer = workspace->inputs[value->number].device;
-    return (pm_vk_range){buffer, 0, buffer->bytes};
-  }
-  int64_t bytes = pm_round_up(pm_max(1, workspace->placement.reserved[value->id]), 16);
-  return (pm_vk_range){workspace->activations, workspace->placement.offsets[value->id], bytes};
-}
-
-/* Ranges of two buffers span more than any binding reaches. */
-static pm_vk_range span(pm_vk_range a, pm_vk_range b) {
-  if (!a.buffer) return b;
-  if (a.buffer != b.buffer) return (pm_vk_range){a.buffer, 0, INT64_MAX};
-  int64_t start = pm_min(a.offset, b.offset);
-  return (pm_vk_range){a.buffer, start, pm_max(a.offset + a.bytes, b.offset + b.bytes) - start};
-}
-
-/* By operand: where the shader finds it. Values that share a binding may lie further apart than it can reach. Those
- * get places side by side in `spill` instead, and are copied. Returns the bytes that this takes. */
-static int64_t find_places(const recorder *self, const pm_vk_step *step, pm_vk_range *out_places) {
-  const pm_vk_dispatch *dispatch = &step->dispatch;
-  pm_vk_range *windows = PM_NEW_ARRAY(self->scratch, pm_vk_range, dispatch->shader.binding_count);
-  for (int i = 0; i < dispatch->operands.count; i++) {
-    const pm_vk_operand *operand = &dispatch->operands.items[i];
-    if (operand->value->representation.texture) continue;
-    out_places[i] = operand_range(self->workspace, step, i);
-    windows[operand->binding] = span(windows[operand->binding], out_places[i]);
-  }
-  int64_t spilled = 0;
-  for (int binding = 0; dispatch->shares_bindings && binding < dispatch->shader.binding_count; binding++) {
-    if (windows[binding].bytes <= self->device->limits.buffer_range) continue;
-    for (int i = 0; i < dispatch->operands.count; i++) {
-      if (dispatch->operands.items[i].binding != binding) continue;
-      out_places[i] = (pm_vk_range){self->spill, spilled, out_places[i].bytes};
-      spilled += pm_round_up(out_places[i].bytes, pm_vk_alignment(&self->device->limits));
-    }
-  }
-  return spilled;
 }
 
 /* Fills the spilled places before a step, or empties those that it wrote. */
@@ -121,7 +88,7 @@ static void copy_spilled(const recorder *self, const pm_vk_step *step, const pm_
   for (int i = 0; i < step->dispatch.operands.count; i++) {
     const pm_vk_buffer *buffer = places[i].buffer;
     if (!buffer || buffer != self->spill || step->dispatch.operands.items[i].written != written) continue;
-    pm_vk_range home = operand_range(self->workspace, step, i);
+    pm_vk_range home = pm_vk_operand_range(self->workspace, step, i);
     pm_vk_range from = written ? places[i] : home, to = written ? home : places[i];
     VkBufferCopy region = {(VkDeviceSize)from.offset, (VkDeviceSize)to.offset, (VkDeviceSize)from.bytes};
     self->device->vk.CmdCopyBuffer(self->buffer, from.buffer->handle, to.buffer->handle, 1, &region);
@@ -134,20 +101,52 @@ static const pm_vk_buffer *create_spill(pm_arena *arena, const recorder *self) {
   int64_t bytes = 0;
   for (int k = 0; k < program->step_count; k++) {
     pm_vk_range *places = PM_NEW_ARRAY(self->scratch, pm_vk_range, program->steps[k].dispatch.operands.count);
-    bytes = pm_max(bytes, find_places(self, &program->steps[k], places));
+    bytes = pm_max(bytes, pm_vk_find_places(self->workspace, &program->steps[k], NULL, places));
   }
+  if (bytes > self->device->limits.allocation_bytes)
+    pm_raise(PM_ERROR_UNSUPPORTED, "at these sizes a kernel's tensors don't fit side by side in one allocation");
   return bytes ? pm_vk_buffer_create(arena, self->device, bytes, PM_VK_ON_DEVICE) : NULL;
 }
 
-/* By binding: the least range that holds its operands. Textures have no buffer. */
-static access *find_accesses(const recorder *self, const pm_vk_step *step, const pm_vk_range *places) {
+static int64_t address_bytes(const recorder *self, const pm_vk_step *step) {
+  if (step->dispatch.reach != PM_VK_BY_ADDRESS) return 0;
+  return pm_round_up((int64_t)sizeof(uint64_t) * step->dispatch.operands.count, self->device->limits.buffer_alignment);
+}
+
+static void create_address_table(pm_arena *arena, recorder *self) {
+  const pm_vk_program *program = self->workspace->program;
+  int64_t bytes = 0;
+  for (int k = 0; k < program->step_count; k++) bytes += address_bytes(self, &program->steps[k]);
+  if (!bytes) return;
+  self->addresses.buffer = pm_vk_buffer_create(arena, self->device, bytes, PM_VK_ON_DEVICE);
+  self->host_addresses = PM_NEW_ARRAY(self->scratch, char, bytes);
+}
+
+static void list_addresses(recorder *self, const pm_vk_step *step, const pm_vk_range *places) {
+  self->addresses.offset += self->addresses.bytes;
+  self->addresses.bytes = address_bytes(self, step);
+  for (int i = 0; self->addresses.bytes && i < step->dispatch.operands.count; i++) {
+    uint64_t address = places[i].buffer ? places[i].buffer->address + (uint64_t)places[i].offset : 0;
+    memcpy(self->host_addresses + self->addresses.offset + (size_t)i * sizeof address, &address, sizeof address);
+  }
+}
+
+/* By binding: the least range that holds its operands. Textures have no buffer. Those with no binding come last. */
+static access_list find_accesses(const recorder *self, const pm_vk_step *step, const pm_vk_range *places,
+                                 int64_t pass) {
   const pm_vk_workspace *workspace = self->workspace;
   const pm_vk_dispatch *dispatch = &step->dispatch;
-  access *accesses = PM_NEW_ARRAY(self->scratch, access, dispatch->shader.binding_count);
+  int count = dispatch->shader.binding_count;
+  access *accesses = PM_NEW_ARRAY(self->scratch, access, count + dispatch->operands.count);
   for (int i = 0; i < dispatch->operands.count; i++) {
     const pm_vk_operand *operand = &dispatch->operands.items[i];
     if (operand->value->representation.texture) continue;
-    pm_vk_range range = span(accesses[operand->binding].range, places[i]);
+    if (operand->binding == PM_VK_NO_BINDING) {
+      accesses[count++] = (access){places[i], operand->written};
+      continue;
+    }
+    pm_vk_range range = operand->windowed ? pm_vk_window(workspace, step, i, pass)
+                                          : pm_vk_span(accesses[operand->binding].range, places[i]);
     if (range.bytes > self->device->limits.buffer_range) {
       pm_raise(PM_ERROR_UNSUPPORTED,
                "at these sizes %s (node '%s') needs %" PRId64 " bytes in one binding, and the device allows %" PRId64,
@@ -163,7 +162,8 @@ static access *find_accesses(const recorder *self, const pm_vk_step *step, const
   if (dispatch->fault_binding != PM_VK_NO_BINDING) {
     accesses[dispatch->fault_binding] = (access){{workspace->fault, 0, workspace->fault->bytes}, true};
   }
-  return accesses;
+  if (dispatch->addresses_binding != PM_VK_NO_BINDING) accesses[dispatch->addresses_binding].range = self->addresses;
+  return (access_list){accesses, count, count};
 }
 
 static VkDescriptorSet write_descriptors(const recorder *self, const pm_vk_step *step, const access *accesses) {
@@ -241,31 +241,29 @@ static void push_constants(const recorder *self, const pm_vk_step *step, const p
   int32_t *words = PM_NEW_ARRAY(self->scratch, int32_t, 1 + dispatch->operands.count);
   words[0] = step->first_site;
   for (int i = 0; i < dispatch->operands.count; i++) {
-    pm_vk_range window = accesses[dispatch->operands.items[i].binding].range;
-    if (window.buffer) words[1 + i] = (int32_t)((places[i].offset - window.offset) / 16);
+    int binding = dispatch->operands.items[i].binding;
+    if (binding == PM_VK_NO_BINDING || !places[i].buffer) continue;
+    words[1 + i] = (int32_t)((places[i].offset - accesses[binding].range.offset) / 16);
   }
   self->device->vk.CmdPushConstants(self->buffer, step->pipeline.layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
                                     (uint32_t)dispatch->shader.push_constant_bytes, words);
 }
 
-static void record_step(recorder *self, int number) {
+static void record_pass(recorder *self, int number, const pm_vk_range *places, int64_t pass) {
   const pm_vk_program *program = self->workspace->program;
   const pm_vk_functions *vk = &self->device->vk;
   const pm_vk_step *step = &program->steps[number];
-  pm_vk_range *places = PM_NEW_ARRAY(self->scratch, pm_vk_range, step->dispatch.operands.count);
-  bool spills = find_places(self, step, places) > 0;
-  const access *accesses = find_accesses(self, step, places);
-  if (spills) copy_spilled(self, step, places, false);
-  VkDescriptorSet set = write_descriptors(self, step, accesses);
-  order_after_conflicts(self, accesses, step->dispatch.shader.binding_count);
+  access_list accesses = find_accesses(self, step, places, pass);
+  VkDescriptorSet set = write_descriptors(self, step, accesses.items);
+  order_after_conflicts(self, accesses.items, accesses.count);
   for (int i = 0; i < step->dispatch.operands.count; i++) {
     const pm_vk_operand *operand = &step->dispatch.operands.items[i];
-    if (operand->written && operand->value->representation.texture)
+    if (pass == 0 && operand->written && operand->value->representation.texture)
       start_texture(self, self->workspace->textures[operand->value->id]);
   }
   vk->CmdBindPipeline(self->buffer, VK_PIPELINE_BIND_POINT_COMPUTE, step->pipeline.handle);
   vk->CmdBindDescriptorSets(self->buffer, VK_PIPELINE_BIND_POINT_COMPUTE, step->pipeline.layout, 0, 1, &set, 0, NULL);
-  push_constants(self, step, places, accesses);
+  push_constants(self, step, places, accesses.items);
   if (pm_index_is_constant(step->dispatch.groups)) {
     uint32_t grid[3];
     pm_vk_fold_grid(&self->device->limits, step->dispatch.groups->constant, grid);
@@ -274,15 +272,26 @@ static void record_step(recorder *self, int number) {
     vk->CmdDispatchIndirect(self->buffer, self->workspace->sizes->handle,
                             (VkDeviceSize)pm_vk_grid_offset(program, number));
   }
+}
+
+static void record_step(recorder *self, int number) {
+  const pm_vk_step *step = &self->workspace->program->steps[number];
+  pm_vk_range *places = PM_NEW_ARRAY(self->scratch, pm_vk_range, step->dispatch.operands.count);
+  bool spills = pm_vk_find_places(self->workspace, step, self->spill, places) > 0;
+  list_addresses(self, step, places);
+  if (spills) copy_spilled(self, step, places, false);
+  for (int64_t pass = 0; pass < pm_vk_pass_count(self->workspace, step); pass++)
+    record_pass(self, number, places, pass);
   if (spills) copy_spilled(self, step, places, true);
 }
 
 void pm_vk_record_steps(pm_arena *arena, const pm_vk_workspace *workspace) {
   const pm_vk_program *program = workspace->program;
   const pm_vk_device *device = program->device;
-  recorder self = {.workspace = workspace, .device = device, .descriptors = create_descriptor_pool(arena, program)};
+  recorder self = {.workspace = workspace, .device = device, .descriptors = create_descriptor_pool(arena, workspace)};
   self.scratch = pm_arena_child(arena);
   self.spill = create_spill(arena, &self);
+  create_address_table(arena, &self);
   self.buffer = pm_vk_begin(workspace->commands, 0);
   if (program->dynamic) {
     VkBufferCopy all = {0, 0, (VkDeviceSize)pm_vk_grid_offset(program, program->step_count)};
@@ -294,5 +303,8 @@ void pm_vk_record_steps(pm_arena *arena, const pm_vk_workspace *workspace) {
   pm_vk_barrier(device, self.buffer, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT,
                 VK_PIPELINE_STAGE_TRANSFER_BIT | VK_PIPELINE_STAGE_HOST_BIT);
   pm_vk_end(workspace->commands, 0);
+  if (self.host_addresses)
+    pm_vk_buffer_write(self.scratch, device, self.addresses.buffer, 0, self.host_addresses,
+                       self.addresses.offset + self.addresses.bytes);
   pm_arena_destroy(self.scratch);
 }

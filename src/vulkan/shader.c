@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "base/checked.h"
+#include "vulkan/bindings.h"
 #include "vulkan/glsl_index.h"
 #include "vulkan/glsl_sources.h"
 
@@ -29,8 +31,23 @@ void pm_vk_define_number(pm_vk_writer *writer, const char *name, int64_t number)
   pm_vk_define(writer, name, "%" PRId64, number);
 }
 
+static void add_ceiling(pm_vk_writer *writer, const pm_index *size, int64_t most, const char *unit) {
+  if (size->max <= most) return;
+  const pm_origin *origin = writer->kernel->parts.items[0].stores.items[0].value->node->origin;
+  PM_PUSH(writer->arena, &writer->dispatch.ceilings, ((pm_vk_ceiling){size, most, unit, origin}));
+}
+
+static void count_in_32_bits(pm_vk_writer *writer, const pm_index *count) {
+  add_ceiling(writer, count, PM_VK_MOST_COUNT, "steps of one 32-bit counter");
+}
+
 void pm_vk_define_size(pm_vk_writer *writer, const char *name, const pm_index *size) {
-  pm_vk_define(writer, name, "%s", pm_vk_index_operand(&(pm_vk_scope){.writer = writer}, size));
+  pm_vk_define(writer, name, "int(%s)", pm_vk_index(&(pm_vk_scope){.writer = writer}, size));
+  count_in_32_bits(writer, size);
+}
+
+void pm_vk_define_count(pm_vk_writer *writer, const char *name, const pm_index *count) {
+  pm_vk_define(writer, name, "%s", pm_vk_index_operand(&(pm_vk_scope){.writer = writer}, count));
 }
 
 void pm_vk_define_turns(pm_vk_writer *writer, const pm_index *turns) {
@@ -67,70 +84,52 @@ void pm_vk_set_grid(pm_vk_writer *writer, int workgroup_size, const pm_index *gr
   pm_vk_define_size(writer, "GROUPS", groups);
 }
 
+/* Such a kernel loads the value in one way only, or scatters into it. A slice then costs one pass, wherever it lies. */
+static void use_windows(const pm_vk_writer *writer, pm_vk_operand *operand) {
+  const pm_kernel *kernel = writer->kernel;
+  const pm_expr *load = operand->written ? kernel->destination : kernel->parts.items[0].stores.items[0].expr;
+  operand->windowed = true;
+  operand->end_byte = PM_VK_MOST_BYTES;
+  if (!load || load->arg_count) return;
+  const pm_index *offset = pm_value_offset(load->value, &load->coords);
+  int64_t size = (int64_t)pm_dtype_size(load->value->representation.dtype), last = PM_VK_MOST_BYTES / size - 1;
+  int64_t first_byte = pm_min(pm_max(offset->min, 0), last) * size;
+  operand->first_byte = first_byte - first_byte % writer->limits->buffer_alignment;
+  operand->end_byte = (pm_min(pm_max(offset->max, 0), last) + 1) * size;
+}
+
 int pm_vk_operand_number(pm_vk_writer *writer, pm_value *value, bool written) {
   for (int i = 0; i < writer->dispatch.operands.count; i++) {
     if (writer->dispatch.operands.items[i].value == value) return i;
   }
-  PM_PUSH(writer->arena, &writer->dispatch.operands, ((pm_vk_operand){.value = value, .written = written}));
+  pm_vk_operand operand = {.value = value, .written = written};
+  if (writer->dispatch.reach == PM_VK_BY_WINDOW && !value->representation.texture &&
+      pm_vk_outgrows_binding(writer->limits, value))
+    use_windows(writer, &operand);
+  PM_PUSH(writer->arena, &writer->dispatch.operands, operand);
   return writer->dispatch.operands.count - 1;
 }
 
 int pm_vk_most_shared_operands(const pm_vk_limits *limits) { return limits->push_constant_bytes / 4 - 1; }
 
-typedef PM_LIST(VkDescriptorType) binding_list;
-
-static int add_binding(pm_vk_writer *writer, binding_list *bindings, VkDescriptorType type) {
-  PM_PUSH(writer->arena, bindings, type);
-  return bindings->count - 1;
-}
-
-/* How many resident operands can have bindings of their own, beside the shared ones. They lie in other buffers than the
- * rest, so sharing costs them a copy. */
-static int count_spare_bindings(const pm_vk_writer *writer) {
-  const pm_vk_dispatch *dispatch = &writer->dispatch;
-  unsigned shared = 0;
-  for (int i = 0; i < dispatch->operands.count; i++) {
-    const pm_vk_operand *operand = &dispatch->operands.items[i];
-    if (!operand->value->representation.texture) shared |= 1U << pm_vk_shared_binding(operand->value, operand->written);
+static void add_ceilings(pm_vk_writer *writer) {
+  const pm_vk_limits *limits = writer->limits;
+  const pm_kernel *kernel = writer->kernel;
+  for (int i = -1; kernel->anchor && i < kernel->operand_count; i++) {
+    const pm_tuple *shape = i < 0 ? &kernel->anchor->shape : &kernel->operands[i].shape;
+    for (int axis = 0; axis < shape->rank; axis++) count_in_32_bits(writer, shape->at[axis]);
   }
-  return writer->limits->storage_buffers - __builtin_popcount(shared) - (dispatch->bounds.count > 0);
-}
-
-static void assign_bindings(pm_vk_writer *writer) {
-  pm_vk_dispatch *dispatch = &writer->dispatch;
-  int buffers = dispatch->bounds.count > 0;
-  for (int i = 0; i < dispatch->operands.count; i++)
-    buffers += !dispatch->operands.items[i].value->representation.texture;
-  dispatch->shares_bindings = buffers > writer->limits->storage_buffers;
-  binding_list bindings = {0};
-  int shared[] = {PM_VK_NO_BINDING, PM_VK_NO_BINDING, PM_VK_NO_BINDING}, spare = count_spare_bindings(writer);
-  for (int i = 0; i < dispatch->operands.count; i++) {
-    pm_vk_operand *operand = &dispatch->operands.items[i];
-    if (operand->value->representation.texture) {
-      VkDescriptorType type =
-          operand->written ? VK_DESCRIPTOR_TYPE_STORAGE_IMAGE : VK_DESCRIPTOR_TYPE_COMBINED_IMAGE_SAMPLER;
-      operand->binding = add_binding(writer, &bindings, type);
-      continue;
+  if (pm_vk_is_wide(writer)) return;
+  for (int i = 0; i < writer->dispatch.operands.count; i++) {
+    const pm_vk_operand *operand = &writer->dispatch.operands.items[i];
+    if (operand->windowed) {
+      add_ceiling(writer, operand->value->bytes, PM_VK_MOST_BYTES, "bytes at 32-bit offsets");
+    } else if (!operand->value->representation.texture) {
+      add_ceiling(writer, operand->value->bytes, limits->buffer_range, "bytes in one binding");
     }
-    if (operand->value->resident && !operand->written && spare-- > 0) {
-      operand->binding = add_binding(writer, &bindings, VK_DESCRIPTOR_TYPE_STORAGE_BUFFER);
-      continue;
-    }
-    int *binding = &shared[pm_vk_shared_binding(operand->value, operand->written)];
-    if (!dispatch->shares_bindings || *binding == PM_VK_NO_BINDING) {
-      *binding = add_binding(writer, &bindings, VK_DESCRIPTOR_TYPE_STORAGE_BUFFER);
-    }
-    operand->binding = *binding;
   }
-  dispatch->sizes_binding = dispatch->fault_binding = PM_VK_NO_BINDING;
-  if (writer->symbols.count)
-    dispatch->sizes_binding = add_binding(writer, &bindings, VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER);
-  if (dispatch->bounds.count)
-    dispatch->fault_binding = add_binding(writer, &bindings, VK_DESCRIPTOR_TYPE_STORAGE_BUFFER);
-  dispatch->shader.bindings = bindings.items;
-  dispatch->shader.binding_count = bindings.count;
-  int push_constants = dispatch->shares_bindings ? 1 + dispatch->operands.count : dispatch->bounds.count > 0;
-  dispatch->shader.push_constant_bytes = 4 * push_constants;
+  pm_vk_size_list counts = pm_vk_kernel_counts(writer->arena, kernel);
+  for (int i = 0; i < counts.count; i++) count_in_32_bits(writer, counts.items[i]);
 }
 
 static void write_header(pm_text *source, const pm_vk_writer *writer) {
@@ -147,6 +146,14 @@ static void write_header(pm_text *source, const pm_vk_writer *writer) {
                    "#extension GL_KHR_cooperative_matrix : require\n"
                    "#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require\n");
   }
+  if (pm_vk_is_wide(writer)) {
+    pm_text_printf(source,
+                   "#extension GL_EXT_buffer_reference : require\n"
+                   "#extension GL_EXT_shader_explicit_arithmetic_types_int64 : require\n"
+                   "#define INDEX int64_t\n#define INDEX4 i64vec4\n");
+  } else {
+    pm_text_printf(source, "#define INDEX int\n#define INDEX4 ivec4\n");
+  }
   pm_text_printf(source, "\n%s#define SUBGROUP %d\n", pm_text_string(&writer->defines),
                  subgroups ? writer->limits->subgroup_size : 0);
   /* Only a subgroup's own numbering says which invocations can shuffle with each other. */
@@ -160,65 +167,14 @@ static void write_header(pm_text *source, const pm_vk_writer *writer) {
   pm_text_printf(source, "layout(local_size_x = WORKGROUP) in;\n\n");
 }
 
-/* Operand 3 is `t3`, if it is a texture. As a buffer it is `t3_1(i)`, `t3_2(i)` and `t3_4(i)`, in that many words. */
-static void declare_operand(pm_text *source, const pm_vk_dispatch *dispatch, int number, unsigned *declared_widths) {
-  const pm_vk_operand *operand = &dispatch->operands.items[number];
-  int binding = operand->binding;
-  if (operand->value->representation.texture) {
-    const char *format = operand->value->representation.dtype == PM_FLOAT16 ? "rgba16f" : "rgba32f";
-    if (operand->written)
-      pm_text_printf(source, "layout(binding = %d, %s) uniform writeonly image2D t%d;\n", binding, format, number);
-    if (!operand->written) pm_text_printf(source, "layout(binding = %d) uniform sampler2D t%d;\n", binding, number);
-    return;
-  }
-  const char *access = operand->written ? "writeonly" : "readonly";
-  if (operand->atomic) access = "coherent";
-  for (unsigned width = 1; width <= 4; width *= 2) {
-    if (!(operand->widths & width)) continue;
-    if (!(declared_widths[binding] & width)) {
-      pm_text_printf(source, "layout(binding = %d) %s buffer B%d_%u { %s b%d_%u[]; };\n", binding, access, binding,
-                     width, (const char *[]){"uint", "uvec2", "uvec4"}[width / 2], binding, width);
-    }
-    declared_widths[binding] |= width;
-    const char *base = dispatch->shares_bindings ? pm_format(source->arena, "offset%d * %u + ", number, 4 / width) : "";
-    pm_text_printf(source, "#define t%d_%u(i) b%d_%u[%s(i)]\n", number, width, binding, width, base);
-  }
-}
-
-static void declare_sizes(pm_text *source, const pm_vk_writer *writer) {
-  pm_text_printf(source, "layout(binding = %d) uniform Sizes {\n", writer->dispatch.sizes_binding);
-  for (int symbol = 0; symbol < pm_symbol_count(writer->pool); symbol++) {
-    for (int i = 0; i < writer->symbols.count; i++) {
-      if (writer->symbols.items[i] == symbol) pm_text_printf(source, "  layout(offset = %d) int s%d;\n", 4 * symbol, i);
-    }
-  }
-  pm_text_printf(source, "};\n");
-}
-
-static void write_declarations(pm_text *source, const pm_vk_writer *writer) {
-  const pm_vk_dispatch *dispatch = &writer->dispatch;
-  if (dispatch->shader.push_constant_bytes) {
-    pm_text_printf(source, "layout(push_constant) uniform Places { int first_site");
-    for (int i = 0; dispatch->shares_bindings && i < dispatch->operands.count; i++)
-      pm_text_printf(source, ", offset%d", i);
-    pm_text_printf(source, "; };\n");
-  }
-  unsigned *declared_widths = PM_NEW_ARRAY(writer->arena, unsigned, dispatch->shader.binding_count);
-  for (int i = 0; i < dispatch->operands.count; i++) declare_operand(source, dispatch, i, declared_widths);
-  if (writer->symbols.count) declare_sizes(source, writer);
-  if (dispatch->bounds.count) {
-    pm_text_printf(source, "layout(binding = %d) buffer Fault { uvec2 index; int site; } fault;\n",
-                   dispatch->fault_binding);
-  }
-}
-
 pm_vk_dispatch pm_vk_writer_finish(pm_vk_writer *writer) {
   pm_vk_shader *shader = &writer->dispatch.shader;
   if (shader->uses_subgroups && shader->workgroup_size % writer->limits->subgroup_size) shader->uses_subgroups = false;
-  assign_bindings(writer);
+  pm_vk_assign_bindings(writer);
+  add_ceilings(writer);
   pm_text source = {.arena = writer->arena};
   write_header(&source, writer);
-  write_declarations(&source, writer);
+  pm_vk_write_declarations(&source, writer);
   pm_text_printf(&source, "\n%s", pm_vk_glsl("numbers"));
   if (writer->uses_functions) pm_text_printf(&source, "\n%s", pm_vk_glsl("functions"));
   if (writer->uses_int64) pm_text_printf(&source, "\n%s", pm_vk_glsl("int64"));
@@ -226,6 +182,7 @@ pm_vk_dispatch pm_vk_writer_finish(pm_vk_writer *writer) {
   for (int i = 0; i < PM_COUNT_OF(FLOAT64_SOURCES); i++) {
     if (i < (int)writer->float64_use) pm_text_printf(&source, "\n%s", pm_vk_glsl(FLOAT64_SOURCES[i]));
   }
+  if (pm_vk_is_wide(writer)) pm_text_printf(&source, "\n%s", pm_vk_glsl("wide"));
   if (writer->dispatch.bounds.count) pm_text_printf(&source, "\n%s", pm_vk_glsl("bound"));
   pm_text_printf(&source, "%s%s", pm_text_string(&writer->accessors), pm_text_string(&writer->templates));
   shader->source = source.data;

@@ -5,6 +5,7 @@
 
 #include "plan/expr.h"
 #include "vulkan/pipeline.h"
+#include "vulkan/reach.h"
 
 /* Some of a constant's elements. The node's own, in row-major order, come in runs of `run`. Each is padded with zeros
  * to `run_pitch`, and every `row_runs` of them to `row_pitch`. */
@@ -21,28 +22,36 @@ typedef struct pm_vk_operand {
   bool written, atomic;
   unsigned widths;         /* the numbers of words, 1, 2 and 4, that it is accessed in */
   pm_vk_piece_list pieces; /* for weights that the generator packs; they are no value of the segment */
-  int binding;
+  int binding;             /* none, for a buffer that is reached by address */
+  bool windowed;
+  int64_t first_byte, end_byte; /* for a window: the kernel touches nothing outside these */
 } pm_vk_operand;
 
 enum { PM_VK_NO_BINDING = -1 };
-enum { PM_VK_SHARED_READS, PM_VK_SHARED_WRITES, PM_VK_SHARED_CONSTANTS, PM_VK_SHARED_BINDINGS };
+/* A size that the shader can't go past, and that some call could. */
+typedef struct pm_vk_ceiling {
+  const pm_index *size;
+  int64_t most;
+  const char *unit; /* for the message */
+  const pm_origin *origin;
+} pm_vk_ceiling;
 
-/* Which buffers a value shares its binding with, where bindings are scarce. */
-static inline int pm_vk_shared_binding(const pm_value *value, bool written) {
-  if (value->role == PM_VALUE_CONSTANT) return PM_VK_SHARED_CONSTANTS;
-  return written ? PM_VK_SHARED_WRITES : PM_VK_SHARED_READS;
-}
+typedef PM_LIST(pm_vk_ceiling) pm_vk_ceiling_list;
 
 typedef struct pm_vk_dispatch {
   pm_vk_shader shader;
+  pm_vk_reach reach;
+  pm_vk_ceiling_list ceilings;
   const pm_index *groups;
   const pm_index *iterations; /* about how many an invocation makes of all its loops; NULL if they are few */
   PM_LIST(pm_vk_operand) operands;
   /* Where bindings are scarce, the buffers that are read share one, as do those that are written, and the constants.
-   * Push constant 1 + i is then operand i's offset in its binding, in units of 16 bytes. */
+   * Push constant 1 + i is then operand i's offset in its binding, in units of 16 bytes. So it is in a kernel with
+   * windows, where it is negative past the first. */
   bool shares_bindings;
   int sizes_binding, fault_binding;
-  pm_node_list bounds; /* a fault in bounds[i] records push constant 0 plus i */
+  int addresses_binding; /* of a table with each operand's address */
+  pm_node_list bounds;   /* a fault in bounds[i] records push constant 0 plus i */
 } pm_vk_dispatch;
 
 /* Each builds on the one before it. From arithmetic on, the device must have the type. */
@@ -70,9 +79,16 @@ typedef struct pm_vk_writer {
 pm_vk_writer *pm_vk_writer_create(pm_arena *arena, const pm_vk_limits *limits, const pm_kernel *kernel,
                                   bool half_precision);
 
+static inline bool pm_vk_is_wide(const pm_vk_writer *writer) { return writer->dispatch.reach == PM_VK_BY_ADDRESS; }
+static inline int64_t pm_vk_window_bytes(const pm_vk_limits *limits) {
+  return limits->buffer_range - limits->buffer_range % limits->buffer_alignment;
+}
+
 void pm_vk_define(pm_vk_writer *writer, const char *name, const char *format, ...) PM_PRINTF(3, 4);
 void pm_vk_define_number(pm_vk_writer *writer, const char *name, int64_t number);
+/* A size is an int in every kernel. A count is an INDEX, which has 64 bits in a kernel that reaches by address. */
 void pm_vk_define_size(pm_vk_writer *writer, const char *name, const pm_index *size);
+void pm_vk_define_count(pm_vk_writer *writer, const char *name, const pm_index *count);
 /* Defines TURNS, and UNROLL_STEPS to suit it. */
 void pm_vk_define_turns(pm_vk_writer *writer, const pm_index *turns);
 /* Adds team.glsl. */

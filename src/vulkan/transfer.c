@@ -37,47 +37,51 @@ static void copy(const pm_vk_commands *commands, const pm_vk_buffer *from, int64
   finish_transfer(commands);
 }
 
-typedef struct staging {
-  pm_arena *arena;
-  const pm_vk_commands *commands;
-  const pm_vk_buffer *buffer;
-} staging;
-
-static staging create_staging(pm_arena *scratch, const pm_vk_device *device, int64_t bytes, pm_vk_memory_use use) {
-  staging made = {pm_arena_child(scratch)};
-  made.buffer = pm_vk_buffer_create(made.arena, device, pm_min(bytes, PM_VK_STAGING_BYTES), use);
-  made.commands = pm_vk_commands_create(made.arena, device, 1);
-  return made;
+pm_vk_staging pm_vk_staging_create(pm_arena *arena, const pm_vk_device *device, int64_t bytes, pm_vk_memory_use use) {
+  bytes = pm_min(bytes, pm_min(PM_VK_STAGING_BYTES, device->limits.allocation_bytes));
+  return (pm_vk_staging){pm_vk_commands_create(arena, device, 1), pm_vk_buffer_create(arena, device, bytes, use)};
 }
 
 static bool holds(const pm_vk_buffer *buffer, int64_t offset, int64_t bytes) {
   return offset >= 0 && bytes >= 0 && bytes <= buffer->bytes - offset;
 }
 
+void pm_vk_staging_write(const pm_vk_staging *staging, const pm_vk_buffer *buffer, int64_t offset, const void *data,
+                         int64_t bytes) {
+  PM_ASSERT(holds(buffer, offset, bytes));
+  for (int64_t done = 0; done < bytes; done += staging->buffer->bytes) {
+    int64_t piece = pm_min(bytes - done, staging->buffer->bytes);
+    memcpy(staging->buffer->mapped, (const char *)data + done, (size_t)piece);
+    copy(staging->commands, staging->buffer, 0, buffer, offset + done, piece);
+  }
+}
+
+void pm_vk_staging_read(const pm_vk_staging *staging, const pm_vk_buffer *buffer, int64_t offset, void *data,
+                        int64_t bytes) {
+  PM_ASSERT(holds(buffer, offset, bytes));
+  for (int64_t done = 0; done < bytes; done += staging->buffer->bytes) {
+    int64_t piece = pm_min(bytes - done, staging->buffer->bytes);
+    copy(staging->commands, buffer, offset + done, staging->buffer, 0, piece);
+    memcpy((char *)data + done, staging->buffer->mapped, (size_t)piece);
+  }
+}
+
 void pm_vk_buffer_write(pm_arena *scratch, const pm_vk_device *device, const pm_vk_buffer *buffer, int64_t offset,
                         const void *data, int64_t bytes) {
-  PM_ASSERT(holds(buffer, offset, bytes));
   if (bytes == 0) return;
-  staging stage = create_staging(scratch, device, bytes, PM_VK_FOR_UPLOAD);
-  for (int64_t done = 0; done < bytes; done += PM_VK_STAGING_BYTES) {
-    int64_t piece = pm_min(bytes - done, PM_VK_STAGING_BYTES);
-    memcpy(stage.buffer->mapped, (const char *)data + done, (size_t)piece);
-    copy(stage.commands, stage.buffer, 0, buffer, offset + done, piece);
-  }
-  pm_arena_destroy(stage.arena);
+  pm_arena *arena = pm_arena_child(scratch);
+  pm_vk_staging staging = pm_vk_staging_create(arena, device, bytes, PM_VK_FOR_UPLOAD);
+  pm_vk_staging_write(&staging, buffer, offset, data, bytes);
+  pm_arena_destroy(arena);
 }
 
 void pm_vk_buffer_read(pm_arena *scratch, const pm_vk_device *device, const pm_vk_buffer *buffer, int64_t offset,
                        void *data, int64_t bytes) {
-  PM_ASSERT(holds(buffer, offset, bytes));
   if (bytes == 0) return;
-  staging stage = create_staging(scratch, device, bytes, PM_VK_FOR_DOWNLOAD);
-  for (int64_t done = 0; done < bytes; done += PM_VK_STAGING_BYTES) {
-    int64_t piece = pm_min(bytes - done, PM_VK_STAGING_BYTES);
-    copy(stage.commands, buffer, offset + done, stage.buffer, 0, piece);
-    memcpy((char *)data + done, stage.buffer->mapped, (size_t)piece);
-  }
-  pm_arena_destroy(stage.arena);
+  pm_arena *arena = pm_arena_child(scratch);
+  pm_vk_staging staging = pm_vk_staging_create(arena, device, bytes, PM_VK_FOR_DOWNLOAD);
+  pm_vk_staging_read(&staging, buffer, offset, data, bytes);
+  pm_arena_destroy(arena);
 }
 
 void pm_vk_buffer_clear(pm_arena *scratch, const pm_vk_device *device, const pm_vk_buffer *buffer) {

@@ -10,7 +10,7 @@ bool pm_vk_is_placed(const pm_value *value) {
 }
 
 int64_t pm_vk_grid_offset(const pm_vk_program *program, int step) {
-  return (int64_t)sizeof(uint32_t) * (program->symbol_count + 3 * (int64_t)step);
+  return (int64_t)sizeof(int64_t) * program->symbol_count + (int64_t)sizeof(uint32_t) * 3 * step;
 }
 
 void pm_vk_fold_grid(const pm_vk_limits *limits, int64_t groups, uint32_t out_grid[3]) {
@@ -47,21 +47,61 @@ static void create_textures(pm_arena *arena, pm_vk_workspace *workspace) {
   workspace->sampler = pm_vk_sampler_create(arena, device);
 }
 
+/* Makes one allocation for the homeless values that end within its reach. Returns whether any are left, which keep
+ * their bytes in `homeless`. */
+static bool fill_allocation(pm_arena *arena, pm_vk_workspace *workspace, const pm_placement *placement,
+                            int64_t *homeless) {
+  const pm_vk_device *device = workspace->program->device;
+  const pm_segment *segment = workspace->program->segment;
+  int64_t most = device->limits.allocation_bytes, total = 0, largest_left = 0;
+  for (int id = 0; id < segment->values.count; id++) {
+    if (!homeless[id]) continue;
+    int64_t end = placement->offsets[id] + homeless[id];
+    if (end <= most) total = pm_max(total, end);
+    if (end > most) largest_left = pm_max(largest_left, homeless[id]);
+  }
+  if (largest_left > most) {
+    pm_raise(PM_ERROR_UNSUPPORTED,
+             "at these sizes a tensor needs %" PRId64 " bytes in one allocation, and the device allows %" PRId64,
+             largest_left, most);
+  }
+  const pm_vk_buffer *buffer = pm_vk_buffer_create(arena, device, total, PM_VK_ON_DEVICE);
+  for (int id = 0; id < segment->values.count; id++) {
+    if (!homeless[id] || placement->offsets[id] + homeless[id] > most) continue;
+    workspace->homes[id] = (pm_vk_range){buffer, placement->offsets[id], homeless[id]};
+    homeless[id] = 0;
+  }
+  return largest_left > 0;
+}
+
+/* In one allocation if the device allows that. What lies past its end is placed again, in the next. */
+static void house_buffers(pm_arena *arena, pm_vk_workspace *workspace) {
+  const pm_segment *segment = workspace->program->segment;
+  int64_t *homeless = PM_NEW_ARRAY(arena, int64_t, segment->values.count);
+  workspace->homes = PM_NEW_ARRAY(arena, pm_vk_range, segment->values.count);
+  for (int id = 0; id < segment->values.count; id++) {
+    /* An empty value is still bound, with 16 bytes. */
+    if (pm_vk_is_placed(segment->values.items[id]))
+      homeless[id] = pm_round_up(pm_max(1, workspace->placement.reserved[id]), 16);
+  }
+  pm_placement placement = workspace->placement;
+  while (fill_allocation(arena, workspace, &placement, homeless)) {
+    placement = pm_place(arena, segment, homeless, pm_vk_alignment(&workspace->program->device->limits));
+  }
+}
+
 pm_vk_workspace *pm_vk_workspace_create(pm_arena *arena, const pm_vk_program *program, const pm_placement *placement,
                                         const pm_memory *inputs) {
   const pm_vk_device *device = program->device;
   pm_vk_workspace *workspace = PM_NEW(arena, pm_vk_workspace);
   workspace->program = program;
   workspace->placement = *placement;
-  workspace->inputs = pm_arena_copy(arena, inputs, (size_t)program->segment->region->parameters.count * sizeof *inputs);
-  /* An empty value at the very end is still bound, with 16 bytes. */
-  int64_t total = pm_round_up(placement->total_bytes, 16) + 16;
-  if (total > device->limits.allocation_bytes) {
-    pm_raise(PM_ERROR_UNSUPPORTED,
-             "at these sizes the activations need %" PRId64 " bytes in one allocation, and the device allows %" PRId64,
-             total, device->limits.allocation_bytes);
+  house_buffers(arena, workspace);
+  for (int id = 0; id < program->segment->values.count; id++) {
+    const pm_value *value = program->segment->values.items[id];
+    const pm_vk_buffer *buffer = value->resident ? inputs[value->number].device : NULL;
+    if (buffer) workspace->homes[id] = (pm_vk_range){buffer, 0, buffer->bytes};
   }
-  workspace->activations = pm_vk_buffer_create(arena, device, total, PM_VK_ON_DEVICE);
   create_textures(arena, workspace);
   if (program->dynamic) {
     int64_t bytes = pm_vk_grid_offset(program, program->step_count);
@@ -80,12 +120,9 @@ pm_vk_workspace *pm_vk_workspace_create(pm_arena *arena, const pm_vk_program *pr
 void pm_vk_workspace_set_sizes(const pm_vk_workspace *workspace, const int64_t *symbols) {
   const pm_vk_program *program = workspace->program;
   if (!program->dynamic) return;
-  uint32_t *words = workspace->host_sizes->mapped;
-  for (int i = 0; i < program->symbol_count; i++) {
-    if (symbols[i] != (int32_t)symbols[i])
-      pm_raise(PM_ERROR_UNSUPPORTED, "a size of %" PRId64 " is past the 32 bits of the Vulkan kernels", symbols[i]);
-    *words++ = (uint32_t)symbols[i];
-  }
+  int64_t *sizes = workspace->host_sizes->mapped;
+  for (int i = 0; i < program->symbol_count; i++) sizes[i] = symbols[i];
+  uint32_t *words = (uint32_t *)(sizes + program->symbol_count);
   for (int k = 0; k < program->step_count; k++, words += 3) {
     pm_vk_fold_grid(&program->device->limits, pm_index_evaluate(program->steps[k].dispatch.groups, symbols, NULL),
                     words);

@@ -14,18 +14,17 @@ typedef struct pm_vk_fault {
 
 typedef struct pm_vk_workspace {
   const pm_vk_program *program;
-  pm_placement placement; /* of the buffer values, in `activations` */
-  const pm_vk_buffer *activations;
-  const pm_memory *inputs;  /* of the first call, for the resident ones */
+  pm_placement placement;   /* of the buffer values, as if in one allocation */
+  pm_vk_range *homes;       /* by value id: where those are, and the resident inputs */
   pm_vk_texture **textures; /* by value id */
   VkSampler sampler;
-  /* The symbols, and then three group counts for each step, all 32-bit. The commands copy the first to the second. */
+  /* The 64-bit symbols, and then three 32-bit group counts for each step. The commands copy the first to the second. */
   const pm_vk_buffer *host_sizes, *sizes;
   const pm_vk_buffer *fault;
   pm_vk_commands *commands; /* its one buffer runs the steps */
 } pm_vk_workspace;
 
-/* Whether the value is in `activations`. */
+/* Whether the value is in the `placement`. */
 bool pm_vk_is_placed(const pm_value *value);
 
 /* Raises PM_ERROR_UNSUPPORTED if the placement outgrows what the device can allocate or bind. */

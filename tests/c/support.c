@@ -177,7 +177,6 @@ static void compare(const test_case *test, const char *role, int number, int cal
 void assert_matches_reference(pm_device *device, const test_case *test) {
   pm_device *reference = test_open_device("reference", NULL);
   test_model actual = test_load(device, test), expected = test_load(reference, test);
-  if (test->never_explains) assert_int_equal(test_explain_count(&actual, test->never_explains), 0);
   for (int call = 0; call < test->call_count || call == 0; call++) {
     const int64_t *symbols = test->call_count ? test->calls[call] : NULL;
     test_make_inputs(&actual, symbols, (uint64_t)call, test->integer_limit);
@@ -193,6 +192,7 @@ void assert_matches_reference(pm_device *device, const test_case *test) {
       compare(test, "output", i, call, pm_context_output(actual.context, i), pm_context_output(expected.context, i));
     }
     for (int i = 0; i < actual.input_count; i++) compare(test, "input", i, call, actual.inputs[i], expected.inputs[i]);
+    if (test->never_explains) assert_int_equal(test_explain_count(&actual, test->never_explains), 0);
   }
   test_release(&actual);
   test_release(&expected);

@@ -6,6 +6,9 @@
 
 #include "plan/schedule.h"
 #include "random_graph.h"
+#ifdef PM_WITH_VULKAN
+#include "vulkan_variants.h"
+#endif
 
 static random_graph graph;
 static bool finished;
@@ -58,6 +61,14 @@ static void random_graphs_on_vulkan(void **state) {
   (void)state;
   check_seeds((pm_device *[]){test_open_device("vulkan", NULL), test_open_device("vulkan", "minimum")}, 2, 40);
 }
+/* Bindings are so small that most graphs outgrow them. */
+static void random_graphs_on_vulkan_past_a_binding(void **state) {
+  (void)state;
+  pm_device *devices[] = {test_open_device("vulkan", NULL), test_open_device("vulkan", "minimum")};
+  shrink_bindings(devices[0], 256);
+  shrink_bindings(devices[1], 2048);
+  check_seeds(devices, 2, 20);
+}
 #endif
 
 int main(int argc, char **argv) {
@@ -65,6 +76,7 @@ int main(int argc, char **argv) {
       cmocka_unit_test_teardown(random_graphs_on_cpu, show_failed_graph),
 #ifdef PM_WITH_VULKAN
       cmocka_unit_test_teardown(random_graphs_on_vulkan, show_failed_graph),
+      cmocka_unit_test_teardown(random_graphs_on_vulkan_past_a_binding, show_failed_graph),
 #endif
   };
   if (argc > 1) cmocka_set_test_filter(argv[1]);

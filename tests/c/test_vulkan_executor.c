@@ -1,6 +1,5 @@
 /* The Vulkan executor at the device's limits, and in steady state. Limits are lowered so that small tensors meet them.
  */
-#include "vulkan/program.h"
 #include "vulkan_variants.h"
 
 enum { BINDING_BYTES = 1 << 16 };
@@ -14,11 +13,7 @@ typedef struct opened {
 static int open_device(void **state) {
   static opened self;
   self.device = test_open_device("vulkan", "minimum");
-  test_model loaded = test_load(self.device, &(test_case){build_softmax, &(uint32_t){1}});
-  const pm_vk_program *program = loaded.model->methods.items[0].plan->segments.items[0]->segment->program;
-  self.vulkan = (pm_vk_device *)program->device;
-  test_release(&loaded);
-  self.vulkan->limits.buffer_range = ((pm_backend *)self.device->chain.items[0])->max_value_bytes = BINDING_BYTES;
+  self.vulkan = shrink_bindings(self.device, BINDING_BYTES);
   *state = &self;
   return 0;
 }

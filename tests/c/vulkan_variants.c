@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "vulkan/program.h"
+
 static int open_devices(void **state) {
   static vulkan_devices devices;
   devices.native = test_open_device("vulkan", NULL);
@@ -24,6 +26,15 @@ static int close_devices(void **state) {
 int run_on_vulkan(const struct CMUnitTest *tests, size_t count, const char *filter) {
   if (filter) cmocka_set_test_filter(filter);
   return _cmocka_run_group_tests("vulkan", tests, count, open_devices, close_devices);
+}
+
+pm_vk_device *shrink_bindings(pm_device *device, int64_t bytes) {
+  test_model loaded = test_load(device, &(test_case){build_softmax, &(uint32_t){1}});
+  const pm_vk_program *program = loaded.model->methods.items[0].plan->segments.items[0]->segment->program;
+  pm_vk_device *vulkan = (pm_vk_device *)program->device;
+  test_release(&loaded);
+  vulkan->limits.buffer_range = ((pm_backend *)device->chain.items[0])->max_value_bytes = bytes;
+  return vulkan;
 }
 
 void assert_vulkan_computes(pm_device *device, const test_case *test) {

@@ -4,6 +4,7 @@
 #define PM_TESTS_VULKAN_VARIANTS_H
 
 #include "kernel_cases.h"
+#include "vulkan/device.h"
 
 typedef struct vulkan_devices {
   pm_device *native, *without_matrices, *minimum;
@@ -12,6 +13,10 @@ typedef struct vulkan_devices {
 /* Runs the tests, or those that the program's argument names, with a vulkan_devices as their state. */
 #define RUN_ON_VULKAN(tests, argv) run_on_vulkan(tests, sizeof(tests) / sizeof((tests)[0]), (argv)[1])
 int run_on_vulkan(const struct CMUnitTest *tests, size_t count, const char *filter);
+
+/* Lowers what one binding holds, so that small tensors outgrow it. Returns the device, whose other limits may follow.
+ */
+pm_vk_device *shrink_bindings(pm_device *device, int64_t bytes);
 
 /* Compares with the reference, and checks that every node ran on the GPU. */
 void assert_vulkan_computes(pm_device *device, const test_case *test);

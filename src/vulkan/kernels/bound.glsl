@@ -1,7 +1,7 @@
 // Checks indices. The first one out of range is recorded for the host, and all such become 0.
 
-long4 bound(long4 index, int extent, bool wraps, ivec4 wanted, int site) {
-  long4 limit = to_long(ivec4(extent));
+long4 bound(long4 index, INDEX extent, bool wraps, ivec4 wanted, int site) {
+  long4 limit = to_long(INDEX4(extent));
   long4 position = op_select(ivec4(wraps) & is_negative(index), op_add(index, limit), index);
   ivec4 inside = below_unsigned(position, limit);
   for (int lane = 0; lane < 4; lane++) {

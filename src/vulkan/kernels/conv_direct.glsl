@@ -2,7 +2,7 @@
 // An invocation makes four channels of one pixel, and its neighbours the next channels.
 
 void main() {
-  int vector = GROUP * WORKGROUP + THREAD;
+  INDEX vector = INDEX(GROUP) * WORKGROUP + THREAD;
   vec4 sums = vec4(0);
   UNROLL_STEPS for (int tap = 0; tap < TURNS; tap++) sums = fma(load_input(vector, tap), load_weights(vector, tap), sums);
   store(vector, sums);

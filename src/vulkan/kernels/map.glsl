@@ -1,3 +1,3 @@
 // One vector for each invocation.
 
-void main() { store(GROUP * WORKGROUP + THREAD); }
+void main() { store(INDEX(GROUP) * WORKGROUP + THREAD); }

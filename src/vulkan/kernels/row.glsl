@@ -2,9 +2,9 @@
 // Spare teams repeat the last row, since the whole workgroup reduces together.
 
 void main() {
-  int row = min(GROUP * TEAMS + TEAM_NUMBER, ROWS - 1);
+  INDEX own_row = INDEX(GROUP) * TEAMS + TEAM_NUMBER, row = min(own_row, ROWS - 1);
   REDUCTIONS
-  if (GROUP * TEAMS + TEAM_NUMBER >= ROWS) return;
-  UNROLL_STEPS for (int turn = 0; turn < TURNS; turn++) store_elements(row, turn * TEAM + MEMBER);
+  if (own_row >= ROWS) return;
+  UNROLL_STEPS for (int turn = 0; turn < TURNS; turn++) store_elements(row, INDEX(turn) * TEAM + MEMBER);
   if (MEMBER == 0) store_results(row);
 }

@@ -3,7 +3,7 @@
 // Spare teams repeat the last row, since the whole workgroup exchanges together.
 
 void main() {
-  int row = min(GROUP * TEAMS + TEAM_NUMBER, ROWS - 1);
+  INDEX own_row = INDEX(GROUP) * TEAMS + TEAM_NUMBER, row = min(own_row, ROWS - 1);
   VALUE carry = IDENTITY;
   for (int turn = 0; turn < TURNS; turn++) {
     int step = turn * TEAM + MEMBER;
@@ -18,7 +18,7 @@ void main() {
       own = op_select(ivec4(THREAD & distance), COMBINE(other, own), own);
       total = COMBINE(total, other);
     }
-    if (GROUP * TEAMS + TEAM_NUMBER < ROWS) store(row, step, COMBINE(carry, own));
+    if (own_row < ROWS) store(row, step, COMBINE(carry, own));
     carry = COMBINE(carry, total);
   }
 }

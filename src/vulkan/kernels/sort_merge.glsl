@@ -17,7 +17,8 @@ int count_preceding(int line, int first, KEY key, int position) {
 }
 
 void main() {
-  int item = GROUP * WORKGROUP + THREAD, line = item / max(LENGTH, 1), place = item - line * LENGTH;
+  INDEX item = INDEX(GROUP) * WORKGROUP + THREAD;
+  int line = int(item / max(LENGTH, 1)), place = int(item - INDEX(line) * LENGTH);
   if (line >= LINES) return;
   int position = position_at(line, place), own_run = place / RUN, first_run = own_run / MERGED * MERGED;
   KEY key = key_at(line, position);

@@ -43,7 +43,7 @@ long4 swap_lanes(long4 x, int distance) {
 // Leaves the reduction of `row` in `total`, for every member. `element` gives the identity past the end of the row.
 #define REDUCE(total, combine, identity, element)                                                         \
   total = identity;                                                                                       \
-  UNROLL_STEPS for (int turn = 0; turn < TURNS; turn++) total = combine(total, element(row, turn * TEAM + MEMBER)); \
+  UNROLL_STEPS for (int turn = 0; turn < TURNS; turn++) total = combine(total, element(row, INDEX(turn) * TEAM + MEMBER)); \
   if (ROW_HAS_LANES) {                                                                                    \
     COMBINE_LANES(total, combine)                                                                         \
   }                                                                                                       \

@@ -1,0 +1,1 @@
+"""Tensors that outgrow a binding or 32 bits, against PyTorch."""
