@@ -110,10 +110,14 @@ pm_vk_size_list pm_vk_kernel_counts(pm_arena *arena, const pm_kernel *kernel) {
   return find_counts(arena, kernel, pm_kernel_exprs(arena, kernel));
 }
 
-static bool counts_past_32_bits(pm_arena *arena, const pm_kernel *kernel, pm_expr_list exprs) {
+static bool any_is_wide(pm_vk_size_list counts) {
   bool wide = false;
-  pm_vk_size_list counts = find_counts(arena, kernel, exprs);
   for (int i = 0; i < counts.count; i++) wide |= pm_index_example(counts.items[i]) > PM_VK_MOST_COUNT;
+  return wide;
+}
+
+static bool counts_past_32_bits(pm_arena *arena, const pm_kernel *kernel, pm_expr_list exprs) {
+  bool wide = any_is_wide(find_counts(arena, kernel, exprs));
   for (int i = 0; i < exprs.count; i++) {
     const pm_expr *expr = exprs.items[i];
     wide |= divides_wide_numbers(expr->index);
@@ -122,14 +126,18 @@ static bool counts_past_32_bits(pm_arena *arena, const pm_kernel *kernel, pm_exp
   return wide;
 }
 
-/* The templates of anchors count along each axis in 32 bits, however they reach memory. */
-static bool has_endless_axis(const pm_kernel *kernel) {
-  bool endless = false;
+pm_vk_size_list pm_vk_anchor_counts(pm_arena *arena, const pm_kernel *kernel) {
+  pm_vk_size_list counts = {0};
   for (int i = -1; kernel->anchor && i < kernel->operand_count; i++) {
     const pm_tuple *shape = i < 0 ? &kernel->anchor->shape : &kernel->operands[i].shape;
-    for (int axis = 0; axis < shape->rank; axis++) endless |= pm_index_example(shape->at[axis]) > PM_VK_MOST_COUNT;
+    for (int axis = 0; axis < shape->rank; axis++) PM_PUSH(arena, &counts, shape->at[axis]);
   }
-  return endless;
+  if (kernel->kind != PM_KERNEL_CONV) return counts;
+  /* Its pixels are the rows of one product. */
+  pm_tuple pixels = kernel->anchor->shape;
+  pixels.at[1] = pm_index_constant(pixels.at[1]->pool, 1);
+  PM_PUSH(arena, &counts, pm_shape_elements(pixels.at[1]->pool, &pixels));
+  return counts;
 }
 
 /* ---- Windows ---- */
@@ -161,8 +169,8 @@ const char *pm_vk_choose_reach(pm_arena *arena, const pm_vk_limits *limits, cons
   if (limits->addresses && (total.oversized || counts_far)) *out_reach = PM_VK_BY_ADDRESS;
   if (total.largest_bytes > limits->allocation_bytes)
     return too_many_bytes(arena, total.largest_bytes, "allocation", limits->allocation_bytes);
-  if (*out_reach == PM_VK_BY_ADDRESS)
-    return has_endless_axis(kernel) ? "one of its axes needs more than 32 bits" : NULL;
+  if (any_is_wide(pm_vk_anchor_counts(arena, kernel))) return "one of its axes needs more than 32 bits";
+  if (*out_reach == PM_VK_BY_ADDRESS) return NULL;
   if (counts_far) return "its coordinates need more than 32 bits";
   if (total.oversized && (total.largest_bytes > PM_VK_MOST_BYTES || !suits_windows(limits, kernel, exprs)))
     return too_many_bytes(arena, total.largest_bytes, "binding", limits->buffer_range);

@@ -39,5 +39,7 @@ bool pm_vk_outgrows_binding(const pm_vk_limits *limits, const pm_value *value);
 /* The sizes that the kernel's coordinates count up to. */
 typedef PM_LIST(const pm_index *) pm_vk_size_list;
 pm_vk_size_list pm_vk_kernel_counts(pm_arena *arena, const pm_kernel *kernel);
+/* Those that an anchor's template counts in 32 bits, however it reaches memory. */
+pm_vk_size_list pm_vk_anchor_counts(pm_arena *arena, const pm_kernel *kernel);
 
 #endif

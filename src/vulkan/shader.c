@@ -115,10 +115,8 @@ int pm_vk_most_shared_operands(const pm_vk_limits *limits) { return limits->push
 static void add_ceilings(pm_vk_writer *writer) {
   const pm_vk_limits *limits = writer->limits;
   const pm_kernel *kernel = writer->kernel;
-  for (int i = -1; kernel->anchor && i < kernel->operand_count; i++) {
-    const pm_tuple *shape = i < 0 ? &kernel->anchor->shape : &kernel->operands[i].shape;
-    for (int axis = 0; axis < shape->rank; axis++) count_in_32_bits(writer, shape->at[axis]);
-  }
+  pm_vk_size_list axes = pm_vk_anchor_counts(writer->arena, kernel);
+  for (int i = 0; i < axes.count; i++) count_in_32_bits(writer, axes.items[i]);
   if (pm_vk_is_wide(writer)) return;
   for (int i = 0; i < writer->dispatch.operands.count; i++) {
     const pm_vk_operand *operand = &writer->dispatch.operands.items[i];

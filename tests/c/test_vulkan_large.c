@@ -108,6 +108,22 @@ static void an_index_out_of_range_fails(void **state) {
   }
 }
 
+/* The tensors are small, but the size that they are checked against passes 32 bits at the second call. */
+static void build_far_indices(pm_method *method, const void *user) {
+  (void)user;
+  pm_node *indices = test_input(method, PM_INT64, MIXED_SHAPE(method, DYNAMIC(0)));
+  const pm_index *extent = pm_index_scale(indices->shape.at[0], 50000000);
+  test_output(method, pm_build_bound(indices, extent, true));
+  const pm_index *position = pm_index_mul(pm_index_coord(0, indices->shape.at[0]), extent);
+  test_output(method, pm_build_index(method->body, indices->shape, position));
+}
+
+static void sizes_may_pass_32_bits(void **state) {
+  assert_matches_reference(
+      ((const vulkan_devices *)*state)->native,
+      &(test_case){build_far_indices, .call_count = 2, .calls = {{20}, {301}}, .never_explains = REFUSED});
+}
+
 /* ---- Products ---- */
 
 /* Takes m, k and n. */
@@ -185,6 +201,7 @@ int main(int argc, char **argv) {
       LARGE_TEST(scans_and_sorts),
       LARGE_TEST(gathers_and_scatters),
       LARGE_TEST(an_index_out_of_range_fails),
+      LARGE_TEST(sizes_may_pass_32_bits),
       LARGE_TEST(products_and_convolutions),
       LARGE_TEST(pieces_follow_the_sizes),
       LARGE_TEST(calls_that_outgrow_a_binding_get_wide_kernels),
