@@ -4,13 +4,47 @@
 #include "cpu/program.h"
 #include "plan/expr.h"
 
+/* Applies one row of a tile. `step` counts lanes. */
+typedef void (*update_loop)(void *target, const int64_t *offsets, const void *updates, int64_t step, int64_t count);
+
+#define DEFINE_LOOP(name, type, assign)                                                                       \
+  static void name(void *target, const int64_t *offsets, const void *updates, int64_t step, int64_t count) {  \
+    for (int64_t i = 0; i < count; i++) ((type *)target)[offsets[i]] assign((const type *)updates)[i * step]; \
+  }
+DEFINE_LOOP(replace_floats, float, =)
+DEFINE_LOOP(add_floats, float, +=)
+DEFINE_LOOP(replace_integers, uint64_t, =)
+DEFINE_LOOP(add_integers, uint64_t, +=)
+
+/* For the common writes, whose lanes are elements as they are stored. Otherwise NULL. */
+static update_loop find_loop(pm_scalar_op op, pm_dtype stored) {
+  if (op != PM_OP_REPLACE && op != PM_OP_ADD) return NULL;
+  if (stored == PM_FLOAT32) return op == PM_OP_ADD ? add_floats : replace_floats;
+  if (stored == PM_INT64) return op == PM_OP_ADD ? add_integers : replace_integers;
+  return NULL;
+}
+
 typedef struct scatter {
   pm_cpu_step step;
   const pm_value *target;
   pm_scalar_op op;
+  update_loop loop;
   const pm_index *rows, *columns;
   const pm_cpu_program *find_offsets, *find_updates;
 } scatter;
+
+static void apply_any(const scatter *self, void *target, const int64_t *offsets, const void *updates, int64_t step,
+                      int64_t count) {
+  pm_dtype stored = self->target->representation.dtype;
+  for (int64_t i = 0; i < count; i++) {
+    pm_scalar operands[] = {pm_cpu_lane_load(self->target->dtype, updates, i * step), {0}};
+    if (self->op != PM_OP_REPLACE) {
+      operands[1] = pm_scalar_load(stored, target, offsets[i]);
+      operands[0] = pm_scalar_apply(self->op, stored, stored, operands);
+    }
+    pm_scalar_store(stored, target, offsets[i], operands[0]);
+  }
+}
 
 static void apply_tile(const scatter *self, pm_cpu_worker *worker, const pm_cpu_tile *tile) {
   /* The second program takes the first one's memory. */
@@ -22,17 +56,14 @@ static void apply_tile(const scatter *self, pm_cpu_worker *worker, const pm_cpu_
   }
   pm_cpu_view updates = pm_cpu_program_run(self->find_updates, worker, tile);
   if (worker->failure.node) return;
-  pm_dtype stored = self->target->representation.dtype;
   void *target = worker->values[self->target->id];
-  for (int64_t row = 0, i = 0; row < tile->rows; row++) {
-    for (int64_t column = 0; column < tile->columns; column++, i++) {
-      int64_t lane = row * updates.row_stride + column * updates.column_stride;
-      pm_scalar operands[] = {pm_cpu_lane_load(self->target->dtype, updates.data, lane), {0}};
-      if (self->op != PM_OP_REPLACE) {
-        operands[1] = pm_scalar_load(stored, target, offsets[i]);
-        operands[0] = pm_scalar_apply(self->op, stored, stored, operands);
-      }
-      pm_scalar_store(stored, target, offsets[i], operands[0]);
+  int64_t row_bytes = updates.row_stride * (int64_t)pm_cpu_lane_bytes(self->target->dtype);
+  for (int64_t row = 0; row < tile->rows; row++, offsets += tile->columns) {
+    const char *lanes = (const char *)updates.data + row * row_bytes;
+    if (self->loop) {
+      self->loop(target, offsets, lanes, updates.column_stride, tile->columns);
+    } else {
+      apply_any(self, target, offsets, lanes, updates.column_stride, tile->columns);
     }
   }
 }
@@ -87,6 +118,7 @@ const pm_cpu_step *pm_cpu_compile_scatter(pm_cpu_compiler *compiler, const pm_ke
   self->step.run = run;
   self->target = kernel->destination->value;
   self->op = kernel->combine;
+  self->loop = find_loop(self->op, self->target->representation.dtype);
   self->rows = pm_cpu_axes_extent(&tiling, &tiling.groups[PM_CPU_ROWS]);
   self->columns = pm_cpu_axes_extent(&tiling, &tiling.groups[PM_CPU_COLUMNS]);
   self->find_offsets = pm_cpu_program_compile(compiler, &(pm_cpu_goals){.tiling = &tiling, .result = offset});

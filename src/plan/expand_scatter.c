@@ -1,5 +1,5 @@
 /* A GPU's updates arrive in any order, through 32-bit atomics. Where that won't do, they are sorted by destination, and
- * each run with one destination is combined in a fixed order. All the updates of a run then write that same result. */
+ * each run with one destination is combined in a fixed order. */
 #include "base/checked.h"
 #include "plan/expand.h"
 
@@ -59,11 +59,14 @@ static update_list list_updates(const pm_node *node) {
   return list;
 }
 
+static bool has_atomic(pm_scalar_op op, pm_dtype dtype) {
+  return op != PM_OP_REPLACE && (pm_dtype_size(dtype) <= 4 || (dtype == PM_INT64 && op == PM_OP_ADD));
+}
+
 bool pm_scatter_needs_order(const pm_segment *segment, const pm_node *node) {
   pm_scalar_op op = node->as.scatter.op;
   if (!segment->backend->gpu || node->inputs[1]->shape.rank > PM_MAX_AXES - 2) return false;
-  bool has_atomic = pm_dtype_size(node->dtype) <= 4 || (node->dtype == PM_INT64 && op == PM_OP_ADD);
-  if (op != PM_OP_REPLACE && !has_atomic) return true;
+  if (op != PM_OP_REPLACE && !has_atomic(op, node->dtype)) return true;
   bool order_shows = op == PM_OP_REPLACE || pm_dtype_is_float(node->dtype);
   return segment->options->repeatable && order_shows && list_updates(node).shape.at[0]->max > 1;
 }
@@ -141,9 +144,30 @@ static pm_node *first_of_each_run(const pm_segment *segment, pm_node *items, pm_
   return take(items, pm_expand_node(segment, pm_build_scan(PM_OP_MAX, places, 0)));
 }
 
+/* The first update of each run brings the run's result, and the others change nothing, whenever they arrive. */
+static pm_node *one_update_for_each_run(pm_scalar_op op, pm_node *items, pm_node *keys) {
+  pm_node *results = pm_build_cast(combine_runs(op, pm_widen_halves(items), keys), items->dtype);
+  pm_scalar identity = op == PM_OP_ADD ? (pm_scalar){.f = -0.0} : pm_reduction_identity(op, items->dtype);
+  pm_node *nothing = pm_build_fill(items->region, items->dtype, items->shape, identity);
+  return pm_build_select(spread(starts_a_run(keys), items->shape), results, nothing);
+}
+
+/* Without an atomic, all the updates of a run write the same new element. */
+static pm_node *new_elements(const pm_segment *segment, const pm_node *node, const destinations *to, pm_node *items,
+                             pm_node *keys) {
+  pm_scalar_op op = node->as.scatter.op;
+  pm_node *target = node->inputs[0], *starts = starts_a_run(keys);
+  if (op != PM_OP_REPLACE) {
+    pm_node *old = to->count ? pm_build_gather(target, to->coords, to->indices, to->count)
+                             : pm_build_view(target, items->shape, to->coords);
+    items = pm_build_select(spread(starts, items->shape), pm_build_binary(op, old, items), items);
+    items = combine_runs(op, items, keys);
+  }
+  return first_of_each_run(segment, items, starts);
+}
+
 pm_node *pm_expand_scatter(const pm_segment *segment, pm_node *node) {
   pm_scalar_op op = node->as.scatter.op;
-  pm_node *target = node->inputs[0];
   update_list list = list_updates(node);
   destinations to = find_destinations(node, &list);
   pm_node *order = pm_expand_node(segment, pm_build_sort(to.keys, 0, false));
@@ -151,15 +175,9 @@ pm_node *pm_expand_scatter(const pm_segment *segment, pm_node *node) {
   const pm_index *count = list.shape.at[0];
   if (op == PM_OP_REPLACE) order = pm_build_slice(order, 0, pm_index_offset(count, -1), count, -1);
   for (int i = 0; i < to.count; i++) to.indices[i] = spread(take(to.indices[i], order), list.shape);
-  pm_node *keys = take(to.keys, order), *starts = starts_a_run(keys);
+  pm_node *keys = take(to.keys, order);
   pm_node *items = take(pm_build_view(node->inputs[1], list.shape, list.update_coords), order);
-  if (op != PM_OP_REPLACE) {
-    pm_node *old = to.count ? pm_build_gather(target, to.coords, to.indices, to.count)
-                            : pm_build_view(target, list.shape, to.coords);
-    items = pm_widen_halves(items);
-    items = pm_build_select(spread(starts, list.shape), pm_build_binary(op, pm_widen_halves(old), items), items);
-    items = combine_runs(op, items, keys);
-  }
-  pm_node *results = pm_build_cast(first_of_each_run(segment, items, starts), node->dtype);
-  return pm_build_scatter(PM_OP_REPLACE, target, to.coords, results, to.indices, to.count);
+  bool atomic = has_atomic(op, node->dtype);
+  items = atomic ? one_update_for_each_run(op, items, keys) : new_elements(segment, node, &to, items, keys);
+  return pm_build_scatter(atomic ? op : PM_OP_REPLACE, node->inputs[0], to.coords, items, to.indices, to.count);
 }

@@ -99,11 +99,18 @@ static void represent_temporary(const representer *self, const pm_kernel *kernel
   pm_value_represent(value, representation);
 }
 
-static bool holds_a_sum(const pm_kernel *kernel, const pm_value *value) {
-  if (kernel->kind == PM_KERNEL_SCAN) return kernel->anchor->as.scan.op == PM_OP_ADD;
-  bool sums = false;
-  for (int i = 0; i < kernel->reductions.count; i++) sums |= kernel->reductions.items[i].op == PM_OP_ADD;
-  return sums && kernel->kind == PM_KERNEL_ROW && !pm_tuple_equal(&value->shape, &kernel->parts.items[0].domain);
+/* Sums need the range. An extreme must stay equal to its element, which a later kernel may look for. Only the many
+ * results of short windows, as in pooling, are worth halving. */
+static bool holds_a_statistic(const pm_kernel *kernel, const pm_value *value) {
+  enum { LONG_ROW = 32 };
+  const pm_tuple *domain = &kernel->parts.items[0].domain;
+  if (kernel->kind == PM_KERNEL_SCAN) return true;
+  if (kernel->kind != PM_KERNEL_ROW || pm_tuple_equal(&value->shape, domain)) return false;
+  pm_index_pool *pool = value->bytes->pool;
+  int64_t rows = pm_index_example(pm_shape_elements(pool, &value->shape));
+  bool holds = rows <= SMALL_CONSTANT_ELEMENTS || pm_index_example(pm_shape_elements(pool, domain)) / rows >= LONG_ROW;
+  for (int i = 0; i < kernel->reductions.count; i++) holds |= kernel->reductions.items[i].op == PM_OP_ADD;
+  return holds;
 }
 
 static void add_kernel(representer *self, pm_kernel *kernel) {
@@ -180,7 +187,7 @@ static void represent_kernel(representer *self, pm_kernel *kernel, pm_table *cop
       if (store->value->role == PM_VALUE_OUTPUT) {
         settle_output(self, kernel, store);
       } else {
-        bool full_precision = self->wishes[store->value->id].full_range || holds_a_sum(kernel, store->value);
+        bool full_precision = self->wishes[store->value->id].full_range || holds_a_statistic(kernel, store->value);
         represent_temporary(self, kernel, store->value, full_precision);
       }
     }

@@ -84,6 +84,17 @@ static void long_reductions_are_shared_out(void **state) {
   }
 }
 
+static void build_search_for_extremes(pm_method *method, const void *user) {
+  (void)user;
+  pm_node *x = test_input(method, PM_FLOAT32, TEST_SHAPE(method, 40000));
+  test_output(method, pm_build_binary(PM_OP_EQ, x, pm_build_broadcast(pm_build_reduce(PM_OP_MAX, x, 1), x->shape)));
+  test_output(method, pm_build_binary(PM_OP_EQ, x, pm_build_scan(PM_OP_MIN, x, 0)));
+}
+
+static void extremes_are_not_rounded_between_stages(void **state) {
+  assert_computes(state, 0, (test_case){build_search_for_extremes, .options.precision = PM_PRECISION_FP16});
+}
+
 /* Many rows are not cut, and a short example gives each a single invocation. */
 static void a_row_may_outgrow_what_a_driver_can_loop_over(void **state) {
   const devices *all = *state;
@@ -153,6 +164,21 @@ static void int64_scatters_combine_every_duplicate(void **state) {
   }
 }
 
+/* The sums are past what fp16 can hold. */
+static void build_large_sums(pm_method *method, const void *user) {
+  (void)user;
+  pm_node *updates = pm_build_cast(test_input(method, PM_INT32, TEST_SHAPE(method, 900)), PM_FLOAT32);
+  pm_node *target = pm_build_fill(method->body, PM_FLOAT32, TEST_SHAPE(method, 2), (pm_scalar){.f = 1e5});
+  pm_node *indices = pm_build_cast(test_input(method, PM_BOOL, updates->shape), PM_INT64);
+  test_output(method, pm_build_scatter(PM_OP_ADD, target, (pm_tuple){1, {NULL}}, updates, &indices, 1));
+}
+
+static void repeatable_sums_stay_in_fp32(void **state) {
+  assert_computes(state, 0,
+                  (test_case){build_large_sums, .options = {.precision = PM_PRECISION_FP16, .repeatable = true},
+                              .integer_limit = 1000});
+}
+
 /* ---- Products and concatenations ---- */
 
 /* Its terms would fill 320 MB, which no binding of the minimum limits holds. */
@@ -218,9 +244,11 @@ int main(int argc, char **argv) {
       cmocka_unit_test(scans_take_any_op_dtype_and_axis),
       cmocka_unit_test(long_scans_carry_between_their_pieces),
       cmocka_unit_test(long_reductions_are_shared_out),
+      cmocka_unit_test(extremes_are_not_rounded_between_stages),
       cmocka_unit_test(a_row_may_outgrow_what_a_driver_can_loop_over),
       cmocka_unit_test(sorts_are_stable_at_any_length),
       cmocka_unit_test(int64_scatters_combine_every_duplicate),
+      cmocka_unit_test(repeatable_sums_stay_in_fp32),
       cmocka_unit_test(products_take_integers_and_long_sums),
       cmocka_unit_test(a_concatenation_has_more_parts_than_a_kernel_can_bind),
   };
