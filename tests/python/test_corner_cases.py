@@ -58,3 +58,12 @@ joins_a_lone_element = Function(lambda x, y: (torch.cat([x, y]), y.long().slice_
 @every_device
 def test_a_guarded_load_from_before_the_start(device):
     assert_matches_eager(joins_a_lone_element, [(torch.randn(1) * 9, torch.randn(2) * 9)], device=device)
+
+
+cancels_itself = Function(lambda x: (x * 0, x - x))
+
+
+@every_device
+def test_float64_that_cancels_keeps_nan(device):
+    x = torch.tensor([1.5, torch.inf, torch.nan, -1e300], dtype=torch.float64)
+    assert_matches_eager(cancels_itself, [x], device=device)

@@ -22,6 +22,10 @@ dvec4 root(dvec4 a) {
   return mix(dvec4(NAN), rough, greaterThanEqual(a, dvec4(0)));
 }
 
+long4 if_finite(long4 x, long4 result) {
+  return op_select(ivec4(equal(x.high & 0x7ff00000, ivec4(0x7ff00000))), long_of(0u, 0x7ff80000), result);
+}
+
 #define F64_UNARY(name, value) long4 name(long4 bits) { dvec4 a = as_double(bits); return as_bits(value); }
 #define F64_BINARY(name, value) long4 name(long4 x, long4 y) { dvec4 a = as_double(x), b = as_double(y); return as_bits(value); }
 
