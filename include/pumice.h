@@ -48,8 +48,9 @@ typedef enum pm_status {
   PM_ERROR_MEMORY = 6,
   PM_ERROR_DEVICE = 7, /* the device is missing, lost or failing */
   PM_ERROR_CANCELLED = 8,
-  PM_ERROR_INTERNAL = 9, /* a bug in Pumice */
-  PM_ERROR_STATE = 10    /* a call failed in mid-run, and the state must be reset or restored */
+  PM_ERROR_INTERNAL = 9,  /* a bug in Pumice */
+  PM_ERROR_STATE = 10,    /* a call failed in mid-run, and the state must be reset or restored */
+  PM_ERROR_CUSTOM_OP = 11 /* a custom op reported a failure */
 } pm_status;
 
 /* Why this thread's last failed call failed. The text lasts until the thread's next call into the library. */
@@ -159,6 +160,24 @@ typedef enum pm_storage {
   PM_STORAGE_RANDOM = 3   /* any legal choice, drawn from `storage_seed`; for tests */
 } pm_storage;
 
+/* What a custom op is given. The tensors are on the host, and last only during the call. */
+typedef struct pm_custom_call {
+  size_t size;
+  int input_count, output_count;
+  /* The arguments that the export recorded, in order. A number has no axes and a list of numbers one, as bool, int64 or
+   * float64. A string is uint8, with its zero. A list of tensors repeats its name, and None is left out. */
+  const char *const *input_names;
+  const pm_tensor *const *inputs;
+  pm_tensor *const *outputs; /* to be filled, in the dtypes and shapes that the export recorded */
+} pm_custom_call;
+
+typedef struct pm_custom_op {
+  const char *name; /* "mylib.blur" for every overload, or "mylib.blur.default" for one */
+  /* Returns NULL, or else why it failed. It must not change its inputs. Contexts call it from their own threads. */
+  const char *(*run)(void *user, const pm_custom_call *call);
+  void *user;
+} pm_custom_op;
+
 typedef struct pm_model_options {
   size_t size;
   pm_precision precision;
@@ -167,6 +186,8 @@ typedef struct pm_model_options {
   const char *cpu_ops; /* ATen names to keep off the GPU, between commas: "aten.index.Tensor,aten.gelu" */
   const char *disable; /* optimisations to turn off, between commas; for finding faults */
   pm_cancel cancel;
+  const pm_custom_op *custom_ops; /* copied; one may stand in for an op that Pumice has */
+  int custom_op_count;
   bool require_gpu; /* it is an error for any node to run on the CPU */
   bool repeatable;  /* a GPU applies writes by index in a fixed order, so equal calls give equal bits; it is slower */
 } pm_model_options;

@@ -16,6 +16,7 @@ class Status(enum.IntEnum):
     CANCELLED = 8
     INTERNAL = 9
     STATE = 10
+    CUSTOM_OP = 11
 
 
 class Error(RuntimeError):

@@ -42,6 +42,24 @@ class DeviceOptions(Sized):
     )
 
 
+class CustomCall(Sized):
+    _fields_ = (
+        ("size", c_size_t),
+        ("input_count", c_int),
+        ("output_count", c_int),
+        ("input_names", POINTER(c_char_p)),
+        ("inputs", POINTER(c_void_p)),
+        ("outputs", POINTER(c_void_p)),
+    )
+
+
+CustomFunction = ctypes.CFUNCTYPE(c_void_p, c_void_p, POINTER(CustomCall))
+
+
+class CustomOp(ctypes.Structure):
+    _fields_ = (("name", c_char_p), ("run", CustomFunction), ("user", c_void_p))
+
+
 class ModelOptions(Sized):
     _fields_ = (
         ("size", c_size_t),
@@ -51,6 +69,8 @@ class ModelOptions(Sized):
         ("cpu_ops", c_char_p),
         ("disable", c_char_p),
         ("cancel", Cancel),
+        ("custom_ops", POINTER(CustomOp)),
+        ("custom_op_count", c_int),
         ("require_gpu", c_bool),
         ("repeatable", c_bool),
     )

@@ -4,11 +4,12 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from ctypes import c_void_p, create_string_buffer
 from typing import Any
 
 from pumice import _arrays
+from pumice._custom import custom_op_table
 from pumice._device import Device, open_device
 from pumice._errors import InputError, Status
 from pumice._library import DTYPES, Handle, ModelOptions, RunOptions, create, decode, encode, library, read_report
@@ -34,6 +35,7 @@ def load(
     disable: Iterable[str] | None = None,
     require_gpu: bool = False,
     repeatable: bool = False,
+    custom_ops: Mapping[str, Callable[..., Any]] | None = None,
 ) -> "Model":
     """Loads a model from a path, or from the bytes of a file. The options are those of the command.
 
@@ -48,10 +50,12 @@ def load(
     disable: optimisations to turn off, for finding faults.
     require_gpu: fail if any node would run on the CPU.
     repeatable: have a GPU apply writes by index in a fixed order, so that equal calls give equal bits.
+    custom_ops: functions of NumPy arrays for ops that Pumice lacks, by names such as "mylib.blur".
     """
     if precision not in _PRECISIONS:
         raise InputError(f"precision must be 'fp32' or 'fp16', not {precision!r}", Status.ARGUMENT)
     kind, seed = _parse_storage(storage)
+    table = custom_op_table(custom_ops or {})
     options = ModelOptions(
         precision=_PRECISIONS[precision],
         storage=kind,
@@ -60,6 +64,8 @@ def load(
         disable=_join(disable),
         require_gpu=require_gpu,
         repeatable=repeatable,
+        custom_ops=table,
+        custom_op_count=len(table),
     )
     pm = library()
     opened = open_device(device, limits, cache_dir, threads)
@@ -68,7 +74,7 @@ def load(
         pointer = create(pm.pm_model_load_memory, opened.pointer, source, len(source), options)
     else:
         pointer = create(pm.pm_model_load, opened.pointer, encode(source), options)
-    return Model(opened, Handle(pointer, pm.pm_model_release, needs=(opened, source)), method)
+    return Model(opened, Handle(pointer, pm.pm_model_release, needs=(opened, source, table)), method)
 
 
 def _parse_storage(storage: str) -> tuple[int, int]:

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "aten/lowering.h"
+#include "aten/measure.h"
 
 /* None, True, False, a 'string', an integer, or a fraction such as 1/100, which no locale reads differently. */
 static pm_aten_value parse_default(const pm_aten *aten, const char *text) {
@@ -88,10 +89,7 @@ pm_node *pm_value_node(pm_aten_value value, const char *name) {
 
 const pm_index *pm_value_size(pm_aten_value value, const char *name) {
   if (value.kind != PM_ATEN_BOOL) expect(value, PM_ATEN_INT, name);
-  if (value.node) {
-    pm_raise(PM_ERROR_UNSUPPORTED, "'%s' depends on the values of the inputs, and only their shapes can set it", name);
-  }
-  return value.index;
+  return value.node ? pm_aten_size_of(value.node) : value.index;
 }
 
 int64_t pm_value_int(pm_aten_value value, const char *name) {

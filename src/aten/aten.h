@@ -56,6 +56,10 @@ typedef pm_aten_value (*pm_aten_branch)(void *user, bool which, pm_aten_value op
 pm_aten_value pm_aten_cond(pm_aten *aten, pm_aten_value predicate, pm_aten_value operands, pm_aten_branch branch,
                            void *user);
 
+/* A call of the graph's custom op `number`. Gives a list. */
+pm_aten_value pm_aten_custom(pm_aten *aten, int number, const pm_aten_argument *arguments, int count,
+                             pm_type_list results);
+
 /* Has every call of the newest method checked, unless the guard always holds. Its text is copied. */
 void pm_aten_add_guard(pm_graph *graph, pm_guard guard);
 

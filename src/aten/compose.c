@@ -17,8 +17,7 @@ pm_node *pm_aten_expand(pm_node *x, pm_tuple shape) {
   for (int axis = 0; axis < agreed.rank; axis++) {
     const pm_index *own = agreed.at[axis], *wanted = shape.at[shape.rank - agreed.rank + axis];
     if (own == wanted || pm_index_is(own, 1)) continue;
-    bool stretches = pm_index_example(own) == 1 && pm_index_example(wanted) != 1;
-    agreed.at[axis] = stretches ? pm_index_constant(own->pool, 1) : wanted;
+    agreed.at[axis] = pm_aten_stretches(own, wanted) ? pm_index_constant(own->pool, 1) : wanted;
     pm_aten_require_equal(x->region, own, agreed.at[axis]);
   }
   if (!pm_tuple_equal(&agreed, &x->shape)) x = pm_build_view(x, agreed, pm_shape_coords(&agreed));

@@ -1,7 +1,7 @@
 /* What lowerings are composed of: the builder's functions with PyTorch's broadcasting, and steps that many ops share.
  *
- * Sizes that must agree may be different expressions. If they agree at the export's example, they are taken to be
- * equal, and the method gets a guard that says so. Otherwise the file is wrong, and PM_ERROR_FORMAT is raised. */
+ * Sizes that must agree may be different expressions. If they agree at the export's example, or depend on data,
+ * they are taken to be equal, and the method gets a guard that says so. Otherwise PM_ERROR_FORMAT is raised. */
 #ifndef PM_ATEN_COMPOSE_H
 #define PM_ATEN_COMPOSE_H
 
@@ -32,6 +32,8 @@ pm_tuple pm_tuple_insert(const pm_tuple *tuple, int place, const pm_index *item)
 pm_tuple pm_tuple_without(const pm_tuple *tuple, uint32_t axes);
 /* The shape with the axes from `first` up to `end` made one. */
 pm_tuple pm_shape_merge(pm_index_pool *pool, const pm_tuple *shape, int first, int end);
+/* Whether broadcasting stretches this extent, rather than taking it to equal the other. */
+bool pm_aten_stretches(const pm_index *own, const pm_index *wanted);
 pm_tuple pm_aten_broadcast_shapes(pm_tuple a, pm_tuple b);
 
 /* ---- Nodes ---- */

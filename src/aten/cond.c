@@ -1,5 +1,6 @@
 /* torch.cond, as a COND node with a region for each branch. */
 #include "aten/lowering.h"
+#include "base/checked.h"
 
 /* Sizes and constants need no parameter: they mean the same in every region. */
 static bool needs_parameter(pm_aten_value value) { return value.kind == PM_ATEN_TENSOR || value.node; }
@@ -32,13 +33,31 @@ static pm_region *lower_branch(pm_aten *aten, bool which, pm_aten_value operands
   return region;
 }
 
-static void require_same_results(const pm_region *if_true, const pm_region *if_false) {
+/* Has the branch set `symbol` to its result's extent along the axis. */
+static void measure_extent(pm_region *branch, int number, int axis, const pm_index *symbol) {
+  pm_node **result = &branch->results.items[number];
+  pm_node *extent = pm_build_index(branch, (pm_tuple){0}, (*result)->shape.at[axis]);
+  pm_build_measure(extent, pm_index_constant(symbol->pool, 0), symbol, false);
+  pm_tuple shape = (*result)->shape;
+  shape.at[axis] = symbol;
+  *result = pm_build_view(*result, shape, pm_shape_coords(&shape));
+}
+
+/* An extent that differs between the branches becomes a size that depends on data. */
+static void unify_results(pm_region *if_true, pm_region *if_false) {
   if (if_true->results.count != if_false->results.count) {
     pm_raise(PM_ERROR_FORMAT, "the branches return different numbers of results");
   }
   for (int i = 0; i < if_true->results.count; i++) {
-    if (!pm_tuple_equal(&if_true->results.items[i]->shape, &if_false->results.items[i]->shape)) {
-      pm_raise(PM_ERROR_UNSUPPORTED, "branches whose results differ in shape are not supported");
+    pm_tuple a = if_true->results.items[i]->shape, b = if_false->results.items[i]->shape;
+    pm_aten_require_rank(if_false->results.items[i], a.rank, a.rank);
+    for (int axis = 0; axis < a.rank; axis++) {
+      if (a.at[axis] == b.at[axis]) continue;
+      const pm_index *larger = pm_index_max(a.at[axis], b.at[axis]);
+      pm_symbol extent = {if_true->origin->name, 0, pm_max(larger->max, 1), pm_max(pm_index_example(larger), 0), true};
+      const pm_index *symbol = pm_index_new_symbol(larger->pool, extent);
+      measure_extent(if_true, i, axis, symbol);
+      measure_extent(if_false, i, axis, symbol);
     }
   }
 }
@@ -54,7 +73,7 @@ pm_aten_value pm_aten_cond(pm_aten *aten, pm_aten_value predicate, pm_aten_value
   }
   pm_region *if_true = lower_branch(aten, true, operands, branch, user);
   pm_region *if_false = lower_branch(aten, false, operands, branch, user);
-  require_same_results(if_true, if_false);
+  unify_results(if_true, if_false);
   pm_node *cond = pm_build_cond(test, if_true, if_false, inputs.items, inputs.count);
   pm_aten_value *results = PM_NEW_ARRAY(aten->arena, pm_aten_value, if_true->results.count);
   for (int i = 0; i < if_true->results.count; i++) results[i] = pm_aten_of_node(aten, pm_build_result(cond, i));

@@ -1,5 +1,6 @@
 #include "aten/indexing.h"
 
+#include "aten/measure.h"
 #include "aten/storage.h"
 
 pm_node *pm_aten_flatten(pm_node *x) {
@@ -121,8 +122,10 @@ static pm_node *true_positions(pm_node *mask, const pm_index *count, bool broadc
 
 /* Gives one index tensor for each axis of the mask. */
 static void unravel_mask(pm_node *mask, const pm_index *count, bool broadcasts, pm_node **out_indices) {
-  if (!count || mask->shape.rank == 0) {
-    pm_raise(PM_ERROR_UNSUPPORTED, "indexing with a mask is not supported here: a size depends on its values");
+  if (mask->shape.rank == 0) pm_raise(PM_ERROR_UNSUPPORTED, "a mask with no axes is not supported here");
+  if (!count) {
+    count = pm_aten_count_true(mask);
+    broadcasts = false;
   }
   pm_node *rest = true_positions(pm_aten_flatten(mask), count, broadcasts);
   for (int axis = mask->shape.rank - 1; axis > 0; axis--) {

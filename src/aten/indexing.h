@@ -37,7 +37,7 @@ typedef struct pm_subscript {
 /* `list` holds tensors and Nones. */
 pm_subscript pm_subscript_parse(const pm_node *x, pm_aten_value list);
 /* Each mask must have `true_count` true elements, or one if the subscript has a width, or the call fails. With NULL,
- * masks are refused. */
+ * they are counted. */
 pm_selection pm_select_subscript(const pm_node *x, const pm_subscript *subscript, const pm_index *true_count);
 
 pm_node *pm_selection_read(pm_node *x, const pm_selection *selection);

@@ -5,7 +5,7 @@
 static pm_node *lower_index(const pm_call *call) {
   pm_node *x = pm_arg_self(call);
   pm_subscript subscript = pm_subscript_parse(x, pm_arg_list(call, "indices"));
-  pm_selection selection = pm_select_subscript(x, &subscript, NULL);
+  pm_selection selection = pm_select_subscript(x, &subscript, subscript.width);
   return pm_selection_read(x, &selection);
 }
 
@@ -52,7 +52,7 @@ static pm_node *lower_take_along_dim(const pm_call *call) {
 
 static pm_node *lower_one_hot(const pm_call *call) {
   const pm_index *classes = pm_arg_size(call, "num_classes");
-  if (pm_index_example(classes) < 0) pm_raise(PM_ERROR_UNSUPPORTED, "num_classes must be given");
+  if (pm_index_is(classes, -1)) pm_raise(PM_ERROR_UNSUPPORTED, "num_classes must be given");
   pm_node *x = pm_build_bound(pm_arg_self(call), classes, false);
   pm_node *positions = pm_build_index(call->region, (pm_tuple){1, {classes}}, pm_index_coord(0, classes));
   return pm_build_cast(pm_aten_binary(PM_OP_EQ, pm_aten_unsqueeze(x, x->shape.rank), positions), PM_INT64);

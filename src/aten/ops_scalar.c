@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "aten/lowering.h"
+#include "aten/measure.h"
 
 static pm_aten_value evaluate_size(const pm_call *call) {
   const pm_node *x = pm_arg_self_tensor(call)->node;
@@ -36,16 +37,18 @@ static pm_aten_value evaluate_assert_metadata(const pm_call *call) {
   return (pm_aten_value){0};
 }
 
+static const char *assertion_text(const pm_call *call) {
+  return pm_arg_given(call, "assert_msg") ? pm_arg_string(call, "assert_msg") : "an assertion of the model";
+}
+
 static pm_aten_value evaluate_assert(const pm_call *call) {
-  pm_aten_value message = pm_arg(call, "assert_msg");
-  pm_aten_add_guard(call->region->graph, (pm_guard){PM_GUARD_NOT_ZERO, pm_arg_size(call, "self"),
-                                                    message.string ? message.string : "an assertion of the model"});
+  pm_aten_add_guard(call->region->graph,
+                    (pm_guard){PM_GUARD_NOT_ZERO, pm_arg_size(call, "self"), assertion_text(call)});
   return (pm_aten_value){0};
 }
 
-/* An assertion about a tensor's values feeds no result, so it is dead code like any other. */
-static pm_aten_value evaluate_nothing(const pm_call *call) {
-  (void)call;
+static pm_aten_value evaluate_assert_all(const pm_call *call) {
+  pm_aten_assert_all(pm_arg_self(call), assertion_text(call));
   return (pm_aten_value){0};
 }
 
@@ -57,7 +60,7 @@ const pm_aten_op pm_scalar_ops[] = {
     {"_assert_tensor_metadata", "a, size=None, stride=None, dtype=None, device=None, layout=None",
      .evaluate = evaluate_assert_metadata},
     {"_assert_scalar", "self, assert_msg", .evaluate = evaluate_assert},
-    {"_assert_async _assert_async.msg", "self, assert_msg=None", .evaluate = evaluate_nothing},
+    {"_assert_async _assert_async.msg", "self, assert_msg=None", .evaluate = evaluate_assert_all},
     {0},
 };
 

@@ -5,9 +5,11 @@ static pm_aten_tensor *sliced(pm_aten_tensor *x, int axis, const pm_index *start
   return pm_aten_tensor_view(x, &(pm_aten_view){.kind = PM_VIEW_SLICE, .slice = {axis, start, count, step}});
 }
 
-/* Counts a negative position from the end. Its sign must stay as it was in the example. */
+/* Counts a negative position from the end. Its sign must stay as it was in the example, if it has one. */
 static const pm_index *wrap_position(const pm_call *call, const pm_index *position, const pm_index *extent) {
   const pm_index *zero = pm_index_constant(call->pool, 0);
+  if (pm_index_depends_on_data(position))
+    return pm_index_add(position, pm_index_mul(pm_index_less(position, zero), extent));
   if (pm_index_example(position) >= 0) {
     pm_aten_require_le(call->region, zero, position);
     return position;

@@ -38,7 +38,7 @@ static pm_tuple infer_extent(const pm_call *call, pm_tuple shape, const pm_index
     if (!pm_index_is(shape.at[axis], -1)) continue;
     pm_tuple others = pm_tuple_without(&shape, 1U << axis);
     const pm_index *known = pm_shape_elements(call->pool, &others);
-    if (pm_index_example(known) <= 0) pm_raise(PM_ERROR_FORMAT, "the size -1 can't be inferred");
+    pm_aten_require_le(call->region, pm_index_constant(call->pool, 1), known);
     shape.at[axis] = pm_index_div(elements, known);
   }
   return shape;
@@ -79,7 +79,8 @@ static pm_aten_value evaluate_squeeze(const pm_call *call) {
   pm_aten_tensor *x = pm_arg_self_tensor(call);
   uint32_t axes = pm_arg_given(call, "dim") ? pm_arg_axes(call, "dim", pm_aten_shape(x)->rank) : ~0U;
   for (int axis = 0; axis < pm_aten_shape(x)->rank; axis++) {
-    if (pm_index_example(pm_aten_shape(x)->at[axis]) != 1) axes &= ~(1U << axis);
+    const pm_index *extent = pm_aten_shape(x)->at[axis];
+    if (pm_index_example(extent) != 1 || pm_index_depends_on_data(extent)) axes &= ~(1U << axis);
   }
   return reshaped(x, pm_tuple_without(pm_aten_shape(x), axes));
 }
@@ -149,7 +150,7 @@ static pm_aten_value expanded(const pm_call *call, pm_aten_tensor *x, pm_tuple s
   coords = pm_tuple_range(&coords, added, shape.rank);
   for (int axis = 0; axis < coords.rank; axis++) {
     const pm_index *own = pm_aten_shape(x)->at[axis];
-    if (pm_index_is(own, 1) || pm_index_example(own) != pm_index_example(shape.at[added + axis])) {
+    if (pm_aten_stretches(own, shape.at[added + axis])) {
       coords.at[axis] = pm_index_constant(call->pool, 0);
     }
   }

@@ -36,7 +36,9 @@ static void require(pm_region *region, const pm_index *a, const pm_index *b, boo
   const char *text = pm_format(arena, "%s %s %s", pm_index_string(arena, a), equal ? "==" : "<=",  //
                                pm_index_string(arena, b));
   int64_t left = pm_index_example(a), right = pm_index_example(b);
-  if (equal ? left != right : left > right) pm_raise(PM_ERROR_FORMAT, "its sizes don't fit: it needs %s", text);
+  bool is_guess = pm_index_depends_on_data(a) || pm_index_depends_on_data(b);
+  if (!is_guess && (equal ? left != right : left > right))
+    pm_raise(PM_ERROR_FORMAT, "its sizes don't fit: it needs %s", text);
   if (region->origin) text = pm_format(arena, "%s, for %s", text, region->origin->op);
   pm_aten_add_guard(region->graph, (pm_guard){equal ? PM_GUARD_ZERO : PM_GUARD_NOT_NEGATIVE, pm_index_sub(b, a), text});
   pm_arena_destroy(arena);
@@ -91,11 +93,18 @@ pm_tuple pm_shape_merge(pm_index_pool *pool, const pm_tuple *shape, int first, i
   return pm_tuple_insert(&rest, first, pm_shape_elements(pool, &merged));
 }
 
+bool pm_aten_stretches(const pm_index *own, const pm_index *wanted) {
+  if (pm_index_is(own, 1)) return true;
+  return pm_index_example(own) == 1 && pm_index_example(wanted) != 1 && !pm_index_depends_on_data(own);
+}
+
 pm_tuple pm_aten_broadcast_shapes(pm_tuple a, pm_tuple b) {
   if (a.rank < b.rank) return pm_aten_broadcast_shapes(b, a);
   for (int axis = 0; axis < b.rank; axis++) {
     const pm_index **extent = &a.at[a.rank - b.rank + axis], *other = b.at[axis];
-    if (pm_index_is(*extent, 1) || (pm_index_example(*extent) == 1 && pm_index_example(other) != 1)) *extent = other;
+    bool says_more =
+        pm_index_depends_on_data(*extent) && !pm_index_depends_on_data(other) && pm_index_example(other) != 1;
+    if (says_more || pm_aten_stretches(*extent, other)) *extent = other;
   }
   return a;
 }

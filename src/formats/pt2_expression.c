@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "aten/measure.h"
 #include "formats/pt2_program.h"
 
 #define MAX_NESTING 200
@@ -207,6 +208,7 @@ pm_aten_value pm_pt2_evaluate(pm_pt2_program *program, const char *text) {
   parser p = {program, program->archive->aten, text, text};
   pm_aten_value value = parse_expression(&p, CHOICE);
   if (*p.at) refuse(&p, "there is more after its end");
+  if (value.node && value.kind != PM_ATEN_FLOAT) value = pm_aten_of_size(pm_aten_size_of(value.node));
   if (!value.index || value.node) {
     pm_raise(PM_ERROR_UNSUPPORTED, "\"%s\" is not supported: it takes more than integer arithmetic on tensors' sizes",
              text);

@@ -1,5 +1,4 @@
-/* A graph's nodes, handed one by one to the op table, and the values that pass between them. */
-#include <math.h>
+/* A graph's nodes, handed one by one to the op table. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -79,13 +78,21 @@ static void note_missing(pm_arena *arena, missing_list *missing, json_object *no
   if (!*missing->items[place].source) missing->items[place].source = source_of(arena, node);
 }
 
+/* The place of the user's function for the op, or -1. */
+static int find_custom(const pm_graph *graph, const char *op) {
+  int number = graph->custom_ops.count - 1;
+  while (number >= 0 && !pm_names_op(graph->custom_ops.items[number], op)) number--;
+  return number;
+}
+
 static void find_missing(pm_pt2_archive *archive, json_object *graph, missing_list *missing) {
   json_object *nodes = pm_pt2_member(graph, "nodes", json_type_array);
   for (int i = 0; i < pm_pt2_length(nodes); i++) {
     json_object *node = pm_pt2_item(nodes, i);
     const char *op = op_of(node);
     bool structural = strcmp(op, SET_GRAD) == 0 || strcmp(op, AUTOCAST) == 0 || strcmp(op, COND) == 0;
-    if (!structural && !pm_aten_supports(archive->aten, op)) note_missing(archive->scratch, missing, node);
+    if (!structural && !pm_aten_supports(archive->aten, op) && find_custom(archive->graph, op) < 0)
+      note_missing(archive->scratch, missing, node);
     for (int position = 0; position < pm_pt2_length(pm_pt2_find(node, "inputs")); position++) {
       json_object *argument = argument_at(node, position);
       if (pm_pt2_find(argument, "as_graph")) find_missing(archive, subgraph_of(argument), missing);
@@ -110,156 +117,6 @@ void pm_pt2_check_ops(pm_pt2_archive *archive, const pm_pt2_program *programs, i
            missing.count == 1 ? "op" : "ops", pm_text_string(&list));
 }
 
-/* ---- Values ---- */
-
-typedef struct binding {
-  pm_aten_value value;
-  bool checked;
-} binding;
-
-pm_pt2_scope pm_pt2_open_scope(pm_pt2_program *program, json_object *graph) {
-  return (pm_pt2_scope){program, graph, {.arena = program->archive->scratch}};
-}
-
-static _Noreturn void raise_mismatch(pm_arena *arena, const char *name, const pm_node *node, json_object *meta) {
-  pm_text recorded = {.arena = arena}, inferred = {.arena = arena};
-  json_object *sizes = pm_pt2_find(meta, "sizes");
-  for (int axis = 0; axis < pm_pt2_length(sizes); axis++) {
-    int64_t extent = -1;
-    (void)pm_pt2_example_size(pm_pt2_item(sizes, axis), &extent);
-    pm_text_printf(&recorded, "%s%lld", axis ? ", " : "", (long long)extent);
-  }
-  for (int axis = 0; axis < node->shape.rank; axis++) {
-    pm_text_printf(&inferred, "%s%lld", axis ? ", " : "", (long long)pm_index_example(node->shape.at[axis]));
-  }
-  pm_raise(PM_ERROR_FORMAT, "the archive records '%s' as %s[%s], and it works out as %s[%s]", name,
-           pm_dtype_name(pm_pt2_dtype(pm_pt2_integer(meta, "dtype"))), pm_text_string(&recorded),
-           pm_dtype_name(node->dtype), pm_text_string(&inferred));
-}
-
-/* Compares the inferred type with the recorded one, and takes over the recorded layout. */
-static void check_tensor(const pm_pt2_scope *scope, const char *name, pm_aten_tensor *tensor) {
-  json_object *meta = pm_pt2_member(pm_pt2_find(scope->graph, "tensor_values"), name, json_type_object);
-  json_object *sizes = pm_pt2_find(meta, "sizes"), *strides = pm_pt2_find(meta, "strides");
-  pm_pt2_require_strided(pm_pt2_integer(meta, "layout"));
-  const pm_node *node = tensor->node;
-  bool same = node->dtype == pm_pt2_dtype(pm_pt2_integer(meta, "dtype")) && node->shape.rank == pm_pt2_length(sizes);
-  pm_aten_layout layout = {0};
-  layout.known = pm_pt2_example_size(pm_pt2_find(meta, "storage_offset"), &layout.offset);
-  for (int axis = 0; same && axis < node->shape.rank; axis++) {
-    int64_t extent;
-    same = !pm_pt2_example_size(pm_pt2_item(sizes, axis), &extent) || extent == pm_index_example(node->shape.at[axis]);
-    layout.known = pm_pt2_example_size(pm_pt2_item(strides, axis), &layout.strides[axis]) && layout.known;
-  }
-  if (!same) raise_mismatch(scope->values.arena, name, node, meta);
-  tensor->layout = layout;
-}
-
-pm_aten_value pm_pt2_lookup(pm_pt2_scope *scope, const char *name) {
-  binding *found = pm_table_find(&scope->values, name, strlen(name));
-  if (!found) pm_raise(PM_ERROR_FORMAT, "the archive is damaged: '%s' is used before it is made", name);
-  if (found->value.kind == PM_ATEN_NONE && pm_pt2_find(pm_pt2_find(scope->graph, "tensor_values"), name)) {
-    pm_raise(PM_ERROR_UNSUPPORTED, "the model uses '%s', a result that serves only gradients and is not computed",
-             name);
-  }
-  if (!found->checked && found->value.tensor) check_tensor(scope, name, found->value.tensor);
-  found->checked = true;
-  return found->value;
-}
-
-const char *pm_pt2_value_name(json_object *argument) {
-  pm_pt2_union tagged = pm_pt2_open_union(argument);
-  if (strcmp(tagged.tag, "as_tensor") == 0) return pm_pt2_string(tagged.value, "name");
-  return pm_pt2_find(tagged.value, "as_name") ? pm_pt2_string(tagged.value, "as_name") : NULL;
-}
-
-static void bind_name(pm_pt2_scope *scope, const char *name, pm_aten_value value, bool check_now) {
-  *pm_table_slot(&scope->values, name, strlen(name)) =
-      pm_arena_copy(scope->values.arena, &(binding){value}, sizeof(binding));
-  if (check_now) (void)pm_pt2_lookup(scope, name);
-}
-
-static void require_list(pm_aten_value value, int count) {
-  if (value.kind != PM_ATEN_LIST || value.count != count) {
-    pm_raise(PM_ERROR_FORMAT, "the archive records %d values where there are %d", count,
-             value.kind == PM_ATEN_LIST ? value.count : 1);
-  }
-}
-
-static void bind(pm_pt2_scope *scope, json_object *argument, pm_aten_value value, bool check_now) {
-  json_object *tensors = pm_pt2_find(argument, "as_tensors");
-  if (tensors) require_list(value, pm_pt2_length(tensors));
-  for (int i = 0; i < pm_pt2_length(tensors); i++) {
-    bind_name(scope, pm_pt2_string(pm_pt2_item(tensors, i), "name"), value.items[i], check_now);
-  }
-  const char *name = pm_pt2_value_name(argument);
-  if (name) bind_name(scope, name, value, check_now);
-}
-
-void pm_pt2_bind(pm_pt2_scope *scope, json_object *argument, pm_aten_value value) {
-  bind(scope, argument, value, true);
-}
-
-static double float_of(json_object *value) {
-  if (json_object_is_type(value, json_type_int)) return json_object_get_double(value);
-  if (!json_object_is_type(value, json_type_string))
-    return json_object_get_double(pm_pt2_expect(value, json_type_double));
-  const char *text = json_object_get_string(value);
-  if (strcmp(text, "NaN") == 0) return NAN;
-  if (strcmp(text + (*text == '-'), "Infinity") != 0) pm_raise(PM_ERROR_FORMAT, "'%s' is no number", text);
-  return *text == '-' ? -INFINITY : INFINITY;
-}
-
-static int64_t integer_of(json_object *value) { return json_object_get_int64(pm_pt2_expect(value, json_type_int)); }
-
-static pm_aten_value string_value(const char *string) {
-  return (pm_aten_value){.kind = PM_ATEN_STRING, .string = string};
-}
-
-static pm_aten_value tagged_value(pm_pt2_scope *scope, const char *tag, json_object *value);
-
-/* A list's tag is that of its items, with an s. */
-static pm_aten_value list_value(pm_pt2_scope *scope, const char *tag, json_object *list) {
-  const char *item_tag = pm_format(scope->values.arena, "%.*s", (int)strlen(tag) - 1, tag);
-  pm_aten_value *items = PM_NEW_ARRAY(scope->values.arena, pm_aten_value, pm_pt2_length(list));
-  for (int i = 0; i < pm_pt2_length(list); i++) items[i] = tagged_value(scope, item_tag, pm_pt2_item(list, i));
-  return pm_aten_of_list(items, pm_pt2_length(list));
-}
-
-static pm_aten_value tagged_value(pm_pt2_scope *scope, const char *tag, json_object *value) {
-  static const char *const formats[] = {"unknown", "contiguous", "channels_last", "channels_last_3d", "preserve"};
-  const pm_aten *aten = scope->program->archive->aten;
-  if (strcmp(tag, "as_tensor") == 0) return pm_pt2_lookup(scope, pm_pt2_string(value, "name"));
-  if (strcmp(tag, "as_int") == 0) return pm_aten_of_int(aten, integer_of(value));
-  if (strcmp(tag, "as_none") == 0) return (pm_aten_value){0};
-  if (strcmp(tag, "as_float") == 0) return pm_aten_of_float(float_of(value));
-  if (strcmp(tag, "as_bool") == 0)
-    return pm_aten_of_bool(aten, json_object_get_boolean(pm_pt2_expect(value, json_type_boolean)));
-  if (strcmp(tag, "as_string") == 0)
-    return string_value(json_object_get_string(pm_pt2_expect(value, json_type_string)));
-  if (strcmp(tag, "as_name") == 0)
-    return pm_pt2_lookup(scope, json_object_get_string(pm_pt2_expect(value, json_type_string)));
-  if (strcmp(tag, "as_device") == 0) return string_value(pm_pt2_string(value, "type"));
-  if (strcmp(tag, "as_scalar_type") == 0) return (pm_aten_value){PM_ATEN_DTYPE, pm_pt2_dtype(integer_of(value))};
-  if (strcmp(tag, "as_memory_format") == 0) {
-    int64_t code = integer_of(value);
-    return string_value(formats[code > 0 && code < PM_COUNT_OF(formats) ? code : 0]);
-  }
-  if (strcmp(tag, "as_layout") == 0) {
-    pm_pt2_require_strided(integer_of(value));
-    return string_value("strided");
-  }
-  if (json_object_is_type(value, json_type_array)) return list_value(scope, tag, value);
-  if (strncmp(tag, "as_sym_", strlen("as_sym_")) == 0 || strcmp(tag, "as_optional_tensor") == 0)
-    return pm_pt2_value(scope, value);
-  pm_raise(PM_ERROR_UNSUPPORTED, "an argument of the kind '%s' is not supported", tag);
-}
-
-pm_aten_value pm_pt2_value(pm_pt2_scope *scope, json_object *argument) {
-  pm_pt2_union tagged = pm_pt2_open_union(argument);
-  return tagged_value(scope, tagged.tag, tagged.value);
-}
-
 /* ---- Nodes ---- */
 
 typedef struct lowering {
@@ -270,7 +127,7 @@ typedef struct lowering {
 static pm_aten_value run_subgraph(pm_pt2_program *program, json_object *argument, pm_aten_value operands) {
   pm_pt2_scope scope = pm_pt2_open_scope(program, subgraph_of(argument));
   json_object *inputs = pm_pt2_find(scope.graph, "inputs");
-  require_list(operands, pm_pt2_length(inputs));
+  pm_pt2_require_list(operands, pm_pt2_length(inputs));
   for (int i = 0; i < operands.count; i++) pm_pt2_bind(&scope, pm_pt2_item(inputs, i), operands.items[i]);
   pm_pt2_lower_nodes(&scope);
   json_object *outputs = pm_pt2_find(scope.graph, "outputs");
@@ -296,7 +153,7 @@ static pm_aten_value lower_branch(void *user, bool which, pm_aten_value operands
 static pm_aten_value lower_cond(lowering *l) {
   pm_aten_value predicate = pm_pt2_value(l->scope, argument_at(l->node, 0));
   pm_aten_value operands = pm_pt2_value(l->scope, argument_at(l->node, 3));
-  require_list(operands, operands.count);
+  pm_pt2_require_list(operands, operands.count);
   return pm_aten_cond(l->scope->program->archive->aten, predicate, operands, lower_branch, l);
 }
 
@@ -348,6 +205,30 @@ static pm_aten_value lower_autocast(const lowering *l) {
 
 /* ---- Calls ---- */
 
+static void add_recorded_type(const lowering *l, json_object *tensor, pm_type_list *types) {
+  json_object *meta =
+      pm_pt2_member(pm_pt2_find(l->scope->graph, "tensor_values"), pm_pt2_string(tensor, "name"), json_type_object);
+  pm_type type = {pm_pt2_dtype(pm_pt2_integer(meta, "dtype")), pm_pt2_shape(l->scope->program, meta)};
+  if (type.shape.rank > PM_MAX_RANK) pm_raise(PM_ERROR_UNSUPPORTED, "a result has a rank over %d", PM_MAX_RANK);
+  PM_PUSH(l->scope->values.arena, types, type);
+}
+
+/* The results of a custom op have the types that the archive records. */
+static pm_type_list recorded_types(const lowering *l) {
+  json_object *outputs = pm_pt2_find(l->node, "outputs");
+  pm_type_list types = {0};
+  for (int i = 0; i < pm_pt2_length(outputs); i++) {
+    json_object *tensor = pm_pt2_find(pm_pt2_item(outputs, i), "as_tensor");
+    json_object *list = pm_pt2_length(outputs) == 1 ? pm_pt2_find(pm_pt2_item(outputs, i), "as_tensors") : NULL;
+    if (!tensor && !list)
+      pm_raise(PM_ERROR_UNSUPPORTED, "a custom op must return tensors, and change none of its arguments");
+    if (tensor) add_recorded_type(l, tensor, &types);
+    for (int k = 0; k < pm_pt2_length(list); k++) add_recorded_type(l, pm_pt2_item(list, k), &types);
+  }
+  if (!types.count) pm_raise(PM_ERROR_UNSUPPORTED, "a custom op must return tensors, and change none of its arguments");
+  return types;
+}
+
 static pm_aten_value lower_call(lowering *l) {
   const char *op = op_of(l->node);
   if (strcmp(op, COND) == 0) return lower_cond(l);
@@ -360,7 +241,12 @@ static pm_aten_value lower_call(lowering *l) {
     arguments[i].value = pm_pt2_value(l->scope, argument_at(l->node, i));
   }
   if (l->scope->program->autocasts) autocast_arguments(l, arguments, pm_pt2_length(inputs));
-  return pm_aten_apply(l->scope->program->archive->aten, op, arguments, pm_pt2_length(inputs));
+  pm_pt2_archive *archive = l->scope->program->archive;
+  int custom = find_custom(archive->graph, op);
+  if (custom < 0) return pm_aten_apply(archive->aten, op, arguments, pm_pt2_length(inputs));
+  pm_aten_value results = pm_aten_custom(archive->aten, custom, arguments, pm_pt2_length(inputs), recorded_types(l));
+  bool is_one_tensor = results.count == 1 && pm_pt2_find(pm_pt2_item(pm_pt2_find(l->node, "outputs"), 0), "as_tensor");
+  return is_one_tensor ? results.items[0] : results;
 }
 
 static void lower_node(void *user) {
@@ -374,8 +260,9 @@ static void lower_node(void *user) {
     return;
   }
   /* The types of a norm's statistics depend on the device of the export, so later results are checked only if used. */
-  require_list(result, count);
-  for (int i = 0; i < count; i++) bind(l->scope, pm_pt2_item(outputs, i), result.items[i], i == 0);
+  pm_pt2_require_list(result, count);
+  pm_pt2_bind(l->scope, pm_pt2_item(outputs, 0), result.items[0]);
+  for (int i = 1; i < count; i++) pm_pt2_bind_unchecked(l->scope, pm_pt2_item(outputs, i), result.items[i]);
 }
 
 void pm_pt2_lower_nodes(pm_pt2_scope *scope) {

@@ -42,18 +42,24 @@ typedef struct pm_pt2_scope {
 /* Fills the program's method, which is the graph's newest. */
 void pm_pt2_lower_program(pm_pt2_program *program);
 
-/* ---- pt2_graph.c: nodes and values ---- */
+/* ---- pt2_graph.c: nodes ---- */
 
 /* Raises one error that lists every op of these programs that can't be lowered. */
 void pm_pt2_check_ops(pm_pt2_archive *archive, const pm_pt2_program *programs, int count);
+void pm_pt2_lower_nodes(pm_pt2_scope *scope);
+
+/* ---- pt2_values.c: named values ---- */
+
 pm_pt2_scope pm_pt2_open_scope(pm_pt2_program *program, json_object *graph);
 /* `argument` is the schema's Argument. Binding checks a tensor against the graph's record of it. */
 void pm_pt2_bind(pm_pt2_scope *scope, json_object *argument, pm_aten_value value);
+/* The check waits until the value is used. */
+void pm_pt2_bind_unchecked(pm_pt2_scope *scope, json_object *argument, pm_aten_value value);
 pm_aten_value pm_pt2_value(pm_pt2_scope *scope, json_object *argument);
 pm_aten_value pm_pt2_lookup(pm_pt2_scope *scope, const char *name);
 /* The name of the one value that `argument` refers to, or NULL. */
 const char *pm_pt2_value_name(json_object *argument);
-void pm_pt2_lower_nodes(pm_pt2_scope *scope);
+void pm_pt2_require_list(pm_aten_value value, int count);
 
 /* ---- pt2_weights.c: parameters, buffers and constants ---- */
 
@@ -66,6 +72,9 @@ void pm_pt2_make_states(pm_pt2_archive *archive);
 /* Makes the symbols of the graph's inputs. */
 void pm_pt2_declare_symbols(pm_pt2_program *program, json_object *graph);
 pm_tuple pm_pt2_shape(pm_pt2_program *program, json_object *tensor_meta);
+/* If `size`, as the archive records it, is a new symbol, that stands for `value` from now on. An integer that is known
+ * only at run time is held to the symbol's range. */
+void pm_pt2_learn_symbol(pm_pt2_program *program, json_object *size, pm_aten_value value);
 /* Call it once the sources are known. */
 void pm_pt2_add_guards(pm_pt2_program *program);
 

@@ -1,6 +1,7 @@
 /* A program's symbols, with their ranges and examples, and its guards. */
 #include <string.h>
 
+#include "aten/measure.h"
 #include "base/checked.h"
 #include "formats/pt2_program.h"
 
@@ -80,6 +81,19 @@ void pm_pt2_declare_symbols(pm_pt2_program *program, json_object *graph) {
   }
 }
 
+void pm_pt2_learn_symbol(pm_pt2_program *program, json_object *size, pm_aten_value value) {
+  const char *expression = expression_of(size);
+  bool is_symbol = expression && strncmp(expression, "Symbol(", strlen("Symbol(")) == 0;
+  const char *name = is_symbol ? new_symbol_in(program, expression) : NULL;
+  if (!name) return;
+  *pm_table_slot(&program->symbols, name, strlen(name)) =
+      pm_arena_copy(program->archive->scratch, &value, sizeof value);
+  json_object *range = pm_pt2_find(pm_pt2_find(program->document, "range_constraints"), name);
+  int64_t min = range_end(range, "min_val", PM_UNBOUNDED_BELOW), max = range_end(range, "max_val", PM_UNBOUNDED);
+  if (*name == 's' && min == ASSUMED_MINIMUM) min = 0;
+  if (value.node && (min != PM_UNBOUNDED_BELOW || max != PM_UNBOUNDED)) (void)pm_aten_measure(value.node, min, max);
+}
+
 pm_tuple pm_pt2_shape(pm_pt2_program *program, json_object *tensor_meta) {
   json_object *sizes = pm_pt2_member(tensor_meta, "sizes", json_type_array);
   pm_tuple shape = {0};
@@ -89,7 +103,8 @@ pm_tuple pm_pt2_shape(pm_pt2_program *program, json_object *tensor_meta) {
     pm_tuple_push(&shape, expression
                               ? pm_pt2_evaluate(program, expression).index
                               : pm_index_constant(program->archive->graph->pool, pm_pt2_integer(size, "as_int")));
-    if (pm_index_example(shape.at[axis]) < 0) pm_raise(PM_ERROR_FORMAT, "the archive is damaged: a size is negative");
+    if (pm_index_example(shape.at[axis]) < 0 && !pm_index_depends_on_data(shape.at[axis]))
+      pm_raise(PM_ERROR_FORMAT, "the archive is damaged: a size is negative");
   }
   return shape;
 }
@@ -119,7 +134,9 @@ void pm_pt2_add_guards(pm_pt2_program *program) {
   for (int i = 0; i < pm_pt2_length(guards); i++) {
     const char *condition = json_object_get_string(pm_pt2_expect(pm_pt2_item(guards, i), json_type_string));
     /* Every call runs as if its inputs had the example's layout, so guards on layout always hold. */
-    if (!strstr(condition, ".stride()") && !strstr(condition, ".storage_offset()")) add_guard(program, condition);
+    bool on_layout = strstr(condition, ".stride()") || strstr(condition, ".storage_offset()") ||
+                     strstr(condition, "IsNonOverlappingAndDense");
+    if (!on_layout) add_guard(program, condition);
   }
   add_range_guards(program);
 }

@@ -259,8 +259,22 @@ pm_node *pm_build_cond(pm_node *predicate, pm_region *if_true, pm_region *if_fal
   return finish(node);
 }
 
-pm_node *pm_build_result(pm_node *cond, int number) {
-  pm_node *node = begin_with_first(PM_RESULT, cond, NULL, 0);
+pm_node *pm_build_custom(pm_region *region, const pm_custom_signature *signature, pm_node *const *inputs, int count) {
+  pm_node *node = begin(region, PM_CUSTOM, inputs, count);
+  node->as.custom = signature;
+  return finish(node);
+}
+
+void pm_build_measure(pm_node *x, const pm_index *position, const pm_index *symbol, bool only_checked) {
+  pm_node *node = begin_with_first(PM_MEASURE, x, NULL, 0);
+  node->as.measure.symbol = symbol;
+  node->as.measure.position = position;
+  node->as.measure.only_checked = only_checked;
+  finish(node);
+}
+
+pm_node *pm_build_result(pm_node *step, int number) {
+  pm_node *node = begin_with_first(PM_RESULT, step, NULL, 0);
   node->as.number = number;
   return finish(node);
 }

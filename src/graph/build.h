@@ -68,7 +68,10 @@ pm_node *pm_build_attention(pm_node *q, pm_node *k, pm_node *v, pm_node *mask,
 /* Both branches take the operands as their parameters, and give results of the same types. */
 pm_node *pm_build_cond(pm_node *predicate, pm_region *if_true, pm_region *if_false, pm_node *const *operands,
                        int operand_count);
-pm_node *pm_build_result(pm_node *cond, int number);
+/* `signature` must last as long as the graph. */
+pm_node *pm_build_custom(pm_region *region, const pm_custom_signature *signature, pm_node *const *inputs, int count);
+pm_node *pm_build_result(pm_node *step, int number);
+void pm_build_measure(pm_node *x, const pm_index *position, const pm_index *symbol, bool only_checked);
 
 /* A node like `model`, in `region`, on other inputs of the same types. It keeps the model's origin. */
 pm_node *pm_build_copy(pm_region *region, const pm_node *model, pm_node *const *inputs);

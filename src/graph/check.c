@@ -181,11 +181,11 @@ static void check_cond(const pm_node *node) {
 }
 
 static void infer_result(pm_node *node) {
-  require(node, node->inputs[0]->primitive == PM_COND, "a cond");
-  const pm_node_list *results = &node->inputs[0]->as.branches[0]->results;
-  require(node, node->as.number >= 0 && node->as.number < results->count, "a result that its input has");
-  node->dtype = results->items[node->as.number]->dtype;
-  node->shape = results->items[node->as.number]->shape;
+  int number = node->as.number;
+  require(node, number >= 0 && number < pm_node_result_count(node->inputs[0]), "a result that its input has");
+  pm_type type = pm_node_result_type(node->inputs[0], number);
+  node->dtype = type.dtype;
+  node->shape = type.shape;
 }
 
 static void infer_from_inputs(pm_node *node) {
@@ -214,6 +214,8 @@ static void infer_from_inputs(pm_node *node) {
     case PM_CONV: infer_conv(node); break;
     case PM_ATTENTION: infer_attention(node); break;
     case PM_COND: check_cond(node); break;
+    case PM_CUSTOM: break;
+    case PM_MEASURE: require(node, !pm_dtype_is_float(node->dtype), "integers"); break;
     case PM_RESULT: infer_result(node); break;
     default: require(node, false, "no input");
   }
@@ -222,7 +224,7 @@ static void infer_from_inputs(pm_node *node) {
 void pm_node_infer_type(pm_node *node) {
   for (int i = 0; i < node->input_count; i++) {
     require(node, node->inputs[i]->region == node->region, "inputs of its own region");
-    require(node, node->inputs[i]->primitive != PM_COND || node->primitive == PM_RESULT, "tensors");
+    require(node, !pm_node_is_host_step(node->inputs[i]) || node->primitive == PM_RESULT, "tensors");
   }
   if (node->input_count) infer_from_inputs(node);
   for (int i = 0; i < node->shape.rank; i++) {

@@ -1,5 +1,7 @@
 #include "graph/graph.h"
 
+#include <string.h>
+
 #include <inttypes.h>
 
 static const pm_origin NO_ORIGIN = {"", "", "", "", false};
@@ -57,4 +59,28 @@ int *pm_region_count_uses(pm_arena *arena, const pm_region *region) {
 void pm_raise_out_of_range(const pm_origin *origin, int64_t index, int64_t extent) {
   pm_raise(PM_ERROR_INPUT, "%s (node '%s'%s%s): index %" PRId64 " is out of range for size %" PRId64, origin->op,
            origin->name, *origin->source ? ", at " : "", origin->source, index, extent);
+}
+
+static const char *without_torch_prefix(const char *op) {
+  static const char prefix[] = "torch.ops.";
+  return strncmp(op, prefix, sizeof prefix - 1) == 0 ? op + sizeof prefix - 1 : op;
+}
+
+bool pm_names_op(const char *name, const char *op) {
+  name = without_torch_prefix(name);
+  op = without_torch_prefix(op);
+  size_t length = strlen(name);
+  if (strncmp(name, op, length) != 0) return false;
+  return op[length] == '\0' || (op + length == strrchr(op, '.') && strchr(name, '.'));
+}
+
+int pm_node_result_count(const pm_node *node) {
+  if (node->primitive == PM_COND) return node->as.branches[0]->results.count;
+  return node->primitive == PM_CUSTOM ? node->as.custom->results.count : 0;
+}
+
+pm_type pm_node_result_type(const pm_node *node, int number) {
+  if (node->primitive == PM_CUSTOM) return node->as.custom->results.items[number];
+  const pm_node *result = node->as.branches[0]->results.items[number];
+  return (pm_type){result->dtype, result->shape};
 }

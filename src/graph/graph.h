@@ -50,6 +50,11 @@
   /* Runs `branches[0]` if input 0, one bool, is true, and else `branches[1]`, on the further inputs. It is no         \
    * tensor itself: RESULT nodes read it. */                                                                           \
   X(COND, cond)                                                                                                        \
+  /* Calls the user's function on its inputs. As for COND, RESULT nodes read it. */                                    \
+  X(CUSTOM, custom)                                                                                                    \
+  /* Sets `measure.symbol` to the integer at `measure.position` of its input. It is no tensor, and never dead. Every   \
+   * later node waits for it, unless it is `only_checked`, by guards. */                                               \
+  X(MEASURE, measure)                                                                                                  \
   /* Result `number` of its input. */                                                                                  \
   X(RESULT, result)
 
@@ -89,6 +94,19 @@ typedef struct pm_attention_attributes {
   bool causal;          /* query i sees keys 0 to i */
   bool hidden_rows_nan; /* a query that sees no key gives NaN, as a plain softmax does, and not zeros, as SDPA does */
 } pm_attention_attributes;
+
+typedef struct pm_type {
+  pm_dtype dtype;
+  pm_tuple shape;
+} pm_type;
+
+typedef PM_LIST(pm_type) pm_type_list;
+
+typedef struct pm_custom_signature {
+  int number; /* among the graph's `custom_ops` */
+  pm_string_list input_names;
+  pm_type_list results;
+} pm_custom_signature;
 
 /* Bytes that a primitive does not use are zero, so that attributes can be compared as memory. */
 typedef union pm_attributes {
@@ -137,6 +155,11 @@ typedef union pm_attributes {
   pm_conv_attributes conv;
   pm_attention_attributes attention;
   pm_region *branches[2];
+  const pm_custom_signature *custom;
+  struct {
+    const pm_index *symbol, *position;
+    bool only_checked;
+  } measure;
 } pm_attributes;
 
 struct pm_node {
@@ -180,7 +203,8 @@ typedef struct pm_guard {
   const char *text; /* for the user */
 } pm_guard;
 
-/* Every symbol of a method can be solved from its inputs: some extent is linear in it, given the others. */
+/* Every symbol of a method is measured, or can be solved from its inputs: some extent is linear in it, given the
+ * others. */
 typedef struct pm_method {
   const char *name;
   pm_region *body;                      /* its parameters are the caller's inputs */
@@ -196,6 +220,7 @@ struct pm_graph {
   PM_LIST(pm_method *) methods;
   PM_LIST(pm_state) states;
   PM_LIST(pm_origin *) origins;
+  pm_string_list custom_ops; /* what the user implements; set before importing */
 };
 
 pm_graph *pm_graph_create(pm_arena *arena);
@@ -205,6 +230,15 @@ pm_method *pm_graph_add_method(pm_graph *graph, const char *name);
 const pm_origin *pm_graph_add_origin(pm_graph *graph, pm_origin origin);
 
 const char *pm_primitive_name(pm_primitive primitive);
+/* "aten.gelu" names every overload of the op, and "aten.gelu.default" one. Either may start with "torch.ops.". */
+bool pm_names_op(const char *name, const char *op);
+/* The host does these between segments. They are no tensors. */
+static inline bool pm_node_is_host_step(const pm_node *node) {
+  return node->primitive == PM_COND || node->primitive == PM_CUSTOM || node->primitive == PM_MEASURE;
+}
+/* How many RESULT nodes can read a host step, and the type of each. */
+int pm_node_result_count(const pm_node *node);
+pm_type pm_node_result_type(const pm_node *node, int number);
 /* How often each node is an input or a result, by id. */
 int *pm_region_count_uses(pm_arena *arena, const pm_region *region);
 /* The node under a view, or the node itself. The builder never leaves a view of a view. */

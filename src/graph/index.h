@@ -21,6 +21,7 @@ typedef struct pm_symbol {
   const char *name;
   int64_t min, max;
   int64_t example; /* its value at export, which guides tuning and never correctness */
+  bool measured;   /* a MEASURE sets it in mid-call, and its example is a guess */
 } pm_symbol;
 
 typedef enum pm_atom_kind {
@@ -104,6 +105,9 @@ static inline bool pm_index_is(const pm_index *index, int64_t value) {
 static inline bool pm_index_uses_axis(const pm_index *index, int axis) { return index->axes >> axis & 1; }
 /* The extent of a coordinate counts too. */
 bool pm_index_has_symbols(const pm_index *index);
+/* The last measured symbol in it, or -1. That one is measured after the others. */
+int pm_index_last_measured(const pm_index *index);
+static inline bool pm_index_depends_on_data(const pm_index *index) { return pm_index_last_measured(index) >= 0; }
 /* The atom, if the expression is just that. Otherwise NULL. */
 const pm_atom *pm_index_as_atom(const pm_index *index);
 

@@ -41,6 +41,19 @@ int64_t pm_index_evaluate(const pm_index *index, const int64_t *symbols, const i
 
 int64_t pm_index_example(const pm_index *index) { return evaluate(index, &(bindings){NULL, NULL, true}); }
 
+int pm_index_last_measured(const pm_index *index) {
+  int64_t last = -1;
+  for (int t = 0; t < index->term_count; t++) {
+    for (int f = 0; f < index->terms[t].factor_count; f++) {
+      const pm_atom *atom = index->terms[t].factors[f];
+      if (atom->kind == PM_ATOM_SYMBOL && index->pool->symbols.items[atom->number].measured)
+        last = pm_max(last, atom->number);
+      if (atom->b) last = pm_max(last, pm_max(pm_index_last_measured(atom->a), pm_index_last_measured(atom->b)));
+    }
+  }
+  return (int)last;
+}
+
 static const char *operand_string(pm_arena *arena, const pm_index *index) {
   const pm_atom *atom = pm_index_as_atom(index);
   bool simple = pm_index_is_constant(index) || (atom && !atom->b);

@@ -24,6 +24,9 @@ static const char *attributes_string(pm_arena *arena, const pm_node *node) {
     case PM_PARAMETER:
     case PM_STATE:
     case PM_RESULT: return pm_format(arena, "%d", as->number);
+    case PM_MEASURE:
+      return pm_format(arena, "%s at %s", pm_index_string(arena, as->measure.symbol),
+                       pm_index_string(arena, as->measure.position));
     case PM_FILL: return scalar_string(arena, as->scalar, node->dtype);
     case PM_INDEX: return pm_index_string(arena, as->index);
     case PM_MAP: return pm_scalar_op_describe(as->op)->name;

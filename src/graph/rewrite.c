@@ -28,7 +28,7 @@ void pm_region_drop_dead_code(pm_region *region) {
   for (int r = 0; r < region->results.count; r++) live[region->results.items[r]->id] = true;
   for (int n = region->nodes.count - 1; n >= 0; n--) {
     const pm_node *node = region->nodes.items[n];
-    live[n] |= node->primitive == PM_PARAMETER;
+    live[n] |= node->primitive == PM_PARAMETER || node->primitive == PM_MEASURE;
     for (int i = 0; live[n] && i < node->input_count; i++) live[node->inputs[i]->id] = true;
   }
   int kept = 0;

@@ -12,7 +12,7 @@ typedef pm_node *(*pm_rewrite_rule)(void *user, pm_node *node, const pm_node *or
 /* Builds the region again, node by node, and then drops dead code. It does not enter the branches of a COND. */
 void pm_region_rewrite(pm_region *region, pm_rewrite_rule rule, void *user);
 
-/* Drops the nodes that no result needs, except parameters, and numbers the rest again. */
+/* Drops the nodes that no result needs, except parameters and measures, and numbers the rest again. */
 void pm_region_drop_dead_code(pm_region *region);
 
 /* Calls `visit` on every region of the graph, each before the regions inside it. */

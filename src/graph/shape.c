@@ -34,6 +34,12 @@ bool pm_tuple_has_symbols(const pm_tuple *tuple) {
   return false;
 }
 
+int pm_tuple_last_measured(const pm_tuple *tuple) {
+  int64_t last = -1;
+  for (int i = 0; i < tuple->rank; i++) last = pm_max(last, pm_index_last_measured(tuple->at[i]));
+  return (int)last;
+}
+
 void pm_tuple_evaluate(const pm_tuple *tuple, const int64_t *symbols, int64_t *out_values) {
   for (int i = 0; i < tuple->rank; i++) out_values[i] = pm_index_evaluate(tuple->at[i], symbols, NULL);
 }

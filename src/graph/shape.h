@@ -13,6 +13,8 @@ pm_tuple pm_tuple_substitute(const pm_tuple *map, const pm_tuple *coords);
 /* A bit for each coordinate that some item depends on. */
 uint32_t pm_tuple_axes(const pm_tuple *tuple);
 bool pm_tuple_has_symbols(const pm_tuple *tuple);
+/* See pm_index_last_measured. */
+int pm_tuple_last_measured(const pm_tuple *tuple);
 void pm_tuple_evaluate(const pm_tuple *tuple, const int64_t *symbols, int64_t *out_values);
 /* For messages, such as "[1, s0, 768]". */
 const char *pm_tuple_string(pm_arena *arena, const pm_tuple *tuple);

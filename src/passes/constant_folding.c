@@ -34,6 +34,8 @@ static bool follows_from_inputs(const pm_node *node) {
     case PM_PARAMETER:
     case PM_STATE:
     case PM_COND:
+    case PM_CUSTOM:
+    case PM_MEASURE:
     case PM_RESULT: return false;
     case PM_INDEX: return !pm_index_has_symbols(node->as.index);
     case PM_VIEW: return !pm_tuple_has_symbols(&node->as.view.coords);

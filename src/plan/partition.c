@@ -2,7 +2,7 @@
 
 #include "plan/schedule.h"
 
-enum { NO_HOME = -1 };
+enum { NO_HOME = -1, NO_BARRIER = -1 };
 
 typedef struct partitioner {
   pm_arena *scratch, *arena;
@@ -10,8 +10,9 @@ typedef struct partitioner {
   const pm_backend_chain *chain;
   const pm_plan_options *options;
   pm_fallback_list *fallbacks;
-  int *homes;          /* by node id: the back end that computes it, PM_COND_STEP or NO_HOME */
+  int *homes;          /* by node id: the back end that computes it, PM_HOST_STEP or NO_HOME */
   unsigned *copied_by; /* as in pm_partition */
+  int *barriers;       /* by node id: the last earlier node that sets sizes, or NO_BARRIER */
   int busiest;         /* the first back end with real work */
 } partitioner;
 
@@ -77,7 +78,7 @@ static int first_to_accept(const partitioner *p, const pm_node *node) {
 }
 
 static void house_working_nodes(partitioner *p) {
-  p->busiest = PM_COND_STEP;
+  p->busiest = PM_HOST_STEP;
   for (int id = 0; id < p->region->nodes.count; id++) {
     const pm_node *node = p->region->nodes.items[id];
     pm_raise_if_cancelled(p->options->cancel);
@@ -85,10 +86,12 @@ static void house_working_nodes(partitioner *p) {
       p->homes[id] = NO_HOME;
       continue;
     }
-    p->homes[id] = node->primitive == PM_COND ? PM_COND_STEP : first_to_accept(p, node);
+    p->homes[id] = pm_node_is_host_step(node) ? PM_HOST_STEP : first_to_accept(p, node);
+    if (node->primitive == PM_CUSTOM && p->chain->items[0]->gpu)
+      record_fallback(p, node->origin, 0, "it is a custom op");
     if (p->homes[id] < p->busiest) p->busiest = p->homes[id];
   }
-  if (p->busiest == PM_COND_STEP) p->busiest = 0;
+  if (p->busiest == PM_HOST_STEP) p->busiest = 0;
 }
 
 /* A node that only moves elements goes where it adds no segment. */
@@ -98,17 +101,17 @@ static int house_mover(const partitioner *p, const pm_node *node) {
   return accepts(p, preferred, node) ? preferred : first_to_accept(p, node);
 }
 
-bool pm_cond_needs_input(pm_arena *scratch, const pm_node *cond, int input) {
-  bool needed = input == 0;
+bool pm_host_needs_input(pm_arena *scratch, const pm_node *node, int input) {
+  bool needed = input == 0 || node->primitive != PM_COND;
   for (int i = 0; i < 2 && !needed; i++) {
-    const pm_region *branch = cond->as.branches[i];
+    const pm_region *branch = node->as.branches[i];
     needed = pm_region_count_uses(scratch, branch)[branch->parameters.items[input - 1]->id] > 0;
   }
   return needed;
 }
 
 /* A back end that took a node took the free nodes under it, so each user gets a copy. A free node is computed too if a
- * result or a COND needs its elements. */
+ * result or a host step needs its elements. */
 static void house_free_nodes(partitioner *p) {
   const pm_region *region = p->region;
   bool *stored = PM_NEW_ARRAY(p->scratch, bool, region->nodes.count);
@@ -119,8 +122,8 @@ static void house_free_nodes(partitioner *p) {
     for (int i = 0; i < node->input_count; i++) {
       const pm_node *input = node->inputs[i];
       if (!is_free(input)) continue;
-      if (node->primitive == PM_COND) {
-        stored[input->id] |= pm_cond_needs_input(p->scratch, node, i);
+      if (pm_node_is_host_step(node)) {
+        stored[input->id] |= pm_host_needs_input(p->scratch, node, i);
       } else {
         p->copied_by[input->id] |= p->copied_by[id] | (p->homes[id] == NO_HOME ? 0 : 1U << p->homes[id]);
       }
@@ -129,6 +132,25 @@ static void house_free_nodes(partitioner *p) {
 }
 
 /* ---- Which step ---- */
+
+static bool sets_sizes(const pm_node *node) {
+  bool sets = node->primitive == PM_MEASURE && !node->as.measure.only_checked;
+  for (int i = 0; node->primitive == PM_COND && i < pm_node_result_count(node); i++) {
+    pm_type type = pm_node_result_type(node, i);
+    sets |= pm_tuple_last_measured(&type.shape) >= 0;
+  }
+  return sets;
+}
+
+/* Even a node that has no measured size may rely on a guard about one, so every later node waits. */
+static int *find_barriers(pm_arena *scratch, const pm_region *region) {
+  int *barriers = PM_NEW_ARRAY(scratch, int, region->nodes.count);
+  for (int id = 0, last = NO_BARRIER; id < region->nodes.count; id++) {
+    barriers[id] = last;
+    if (sets_sizes(region->nodes.items[id])) last = id;
+  }
+  return barriers;
+}
 
 static bool is_available(const partitioner *p, const int *node_steps, const pm_node *node, int home) {
   if (p->copied_by[node->id] >> home & 1) {
@@ -141,18 +163,19 @@ static bool is_available(const partitioner *p, const int *node_steps, const pm_n
 static bool is_ready(const partitioner *p, const int *node_steps, const pm_node *node) {
   int home = p->homes[node->id];
   if (home == NO_HOME || node_steps[node->id] != PM_NO_STEP) return false;
+  if (p->barriers[node->id] != NO_BARRIER && node_steps[p->barriers[node->id]] == PM_NO_STEP) return false;
   for (int i = 0; i < node->input_count; i++) {
     if (!is_available(p, node_steps, node->inputs[i], home)) return false;
   }
   return true;
 }
 
-/* Adds a step with all that the back end can do now, or a step for each COND that can run. */
+/* Adds a step with all that the back end can do now, or a step for each thing that the host can. */
 static void take_ready_nodes(const partitioner *p, pm_partition *partition, int home) {
   bool opened = false;
   for (int id = 0; id < p->region->nodes.count; id++) {
     if (p->homes[id] != home || !is_ready(p, partition->node_steps, p->region->nodes.items[id])) continue;
-    if (!opened || home == PM_COND_STEP) PM_PUSH(p->scratch, &partition->steps, home);
+    if (!opened || home == PM_HOST_STEP) PM_PUSH(p->scratch, &partition->steps, home);
     opened = true;
     partition->node_steps[id] = partition->steps.count - 1;
   }
@@ -164,7 +187,7 @@ static pm_partition assign_steps(const partitioner *p, int first_home) {
   pm_partition partition = {.node_steps = PM_NEW_ARRAY(p->scratch, int, count), .copied_by = p->copied_by};
   for (int id = 0; id < count; id++) partition.node_steps[id] = PM_NO_STEP;
   for (int home = first_home, waiting = 0;; home = p->homes[waiting]) {
-    take_ready_nodes(p, &partition, PM_COND_STEP);
+    take_ready_nodes(p, &partition, PM_HOST_STEP);
     take_ready_nodes(p, &partition, home);
     while (waiting < count && (p->homes[waiting] == NO_HOME || partition.node_steps[waiting] != PM_NO_STEP)) waiting++;
     if (waiting == count) break;
@@ -195,8 +218,8 @@ static int copying_step(const partitioner *p, pm_partition *partition, pm_node *
   return partition->steps.count - 1;
 }
 
-/* A COND writes each of its results to one place only. */
-static bool repeats_cond_result(const pm_region *region, int number) {
+/* A host step writes each of its results to one place only. */
+static bool repeats_host_result(const pm_region *region, int number) {
   const pm_node *node = region->results.items[number];
   for (int i = 0; i < number; i++) {
     const pm_node *earlier = region->results.items[i];
@@ -213,6 +236,7 @@ pm_partition pm_partition_region(pm_arena *scratch, const pm_region *region, con
   partitioner p = {scratch, arena, region, chain, options, fallbacks};
   p.homes = PM_NEW_ARRAY(scratch, int, region->nodes.count);
   p.copied_by = PM_NEW_ARRAY(scratch, unsigned, region->nodes.count);
+  p.barriers = find_barriers(scratch, region);
   house_working_nodes(&p);
   house_free_nodes(&p);
 
@@ -224,7 +248,7 @@ pm_partition pm_partition_region(pm_arena *scratch, const pm_region *region, con
   best.result_steps = PM_NEW_ARRAY(scratch, int, region->results.count);
   for (int i = 0; i < region->results.count; i++) {
     pm_node *node = region->results.items[i];
-    bool needs_copy = node->primitive == PM_RESULT ? repeats_cond_result(region, i) : is_given(node);
+    bool needs_copy = node->primitive == PM_RESULT ? repeats_host_result(region, i) : is_given(node);
     best.result_steps[i] = needs_copy ? copying_step(&p, &best, node) : best.node_steps[node->id];
   }
   return best;

@@ -4,10 +4,10 @@
 
 #include "plan/plan.h"
 
-enum { PM_NO_STEP = -1, PM_COND_STEP = PM_MAX_BACKENDS };
+enum { PM_NO_STEP = -1, PM_HOST_STEP = PM_MAX_BACKENDS };
 
 typedef struct pm_partition {
-  /* For each step, the place of its back end in the chain, or PM_COND_STEP. */
+  /* For each step, the place of its back end in the chain, or PM_HOST_STEP. */
   PM_LIST(int) steps;
   /* By node id: the step that computes it. Parameters, state and nodes that are only copied have none. */
   int *node_steps;
@@ -21,7 +21,7 @@ typedef struct pm_partition {
 pm_partition pm_partition_region(pm_arena *scratch, const pm_region *region, const pm_backend_chain *chain,
                                  const pm_plan_options *options, pm_arena *arena, pm_fallback_list *fallbacks);
 
-/* Whether a COND needs the elements of this input: it is the predicate, or a branch uses it. */
-bool pm_cond_needs_input(pm_arena *scratch, const pm_node *cond, int input);
+/* Whether a host step needs the elements of this input. A COND doesn't if neither branch uses it. */
+bool pm_host_needs_input(pm_arena *scratch, const pm_node *node, int input);
 
 #endif

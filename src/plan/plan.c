@@ -1,5 +1,6 @@
 #include "plan/plan.h"
 
+#include "base/checked.h"
 #include "graph/rewrite.h"
 #include "plan/overwrite.h"
 #include "plan/partition.h"
@@ -65,9 +66,12 @@ typedef struct region_planner {
 static pm_step_list plan_region(planner *p, const pm_region *region, pm_slot *const *parameter_slots,
                                 pm_slot *const *result_slots);
 
-static pm_slot *add_slot(planner *p, pm_slot_role role, int number, const pm_node *like) {
+static pm_type type_of(const pm_node *node) { return (pm_type){node->dtype, node->shape}; }
+
+static pm_slot *add_slot(planner *p, pm_slot_role role, int number, pm_type type) {
   pm_slot *slot = PM_NEW(p->arena, pm_slot);
-  *slot = (pm_slot){p->plan->slots.count, role, number, like->dtype, like->shape};
+  *slot = (pm_slot){p->plan->slots.count, role,       number,
+                    type.dtype,           type.shape, .sized_late = pm_tuple_last_measured(&type.shape) >= 0};
   PM_PUSH(p->arena, &p->plan->slots, slot);
   return slot;
 }
@@ -84,13 +88,13 @@ static pm_slot *slot_of(region_planner *r, const pm_node *node) {
   if (node->primitive == PM_PARAMETER) return r->parameter_slots[node->as.number];
   if (node->primitive == PM_STATE) {
     pm_slot **slot = &r->planner->state_slots[node->as.number];
-    if (!*slot) *slot = add_slot(r->planner, PM_SLOT_STATE, node->as.number, node);
+    if (!*slot) *slot = add_slot(r->planner, PM_SLOT_STATE, node->as.number, type_of(node));
     return *slot;
   }
   pm_step *step = r->steps.items[r->partition.node_steps[node->id]];
   if (node->primitive == PM_RESULT) return step->outputs.items[node->as.number];
   if (!r->slots[node->id]) {
-    r->slots[node->id] = add_slot(r->planner, PM_SLOT_TEMPORARY, 0, node);
+    r->slots[node->id] = add_slot(r->planner, PM_SLOT_TEMPORARY, 0, type_of(node));
     add_output(r->planner, step, r->computed[node->id], r->slots[node->id]);
   }
   return r->slots[node->id];
@@ -135,30 +139,44 @@ static void plan_segment(region_planner *r, int number) {
   }
 }
 
-static void plan_cond(region_planner *r, int number) {
+/* A host step writes straight to the region's results where it can. */
+static void add_host_outputs(region_planner *r, int number) {
+  planner *p = r->planner;
+  pm_step *step = r->steps.items[number];
+  for (int i = 0; i < pm_node_result_count(step->node); i++) {
+    pm_slot *slot = NULL;
+    for (int k = 0; k < r->region->results.count; k++) {
+      if (r->partition.result_steps[k] == number && r->region->results.items[k]->as.number == i)
+        slot = r->result_slots[k];
+    }
+    if (!slot) slot = add_slot(p, PM_SLOT_TEMPORARY, 0, pm_node_result_type(step->node, i));
+    slot->used_by_host |= step->node->primitive != PM_COND;
+    PM_PUSH(p->arena, &step->outputs, slot);
+  }
+}
+
+static void plan_host_step(region_planner *r, int number) {
   planner *p = r->planner;
   pm_step *step = r->steps.items[number];
   int id = 0;
   while (r->partition.node_steps[id] != number) id++;
-  const pm_node *cond = r->region->nodes.items[id];
+  const pm_node *node = step->node = r->region->nodes.items[id];
 
-  pm_slot **inputs = PM_NEW_ARRAY(p->scratch, pm_slot *, cond->input_count);
-  for (int i = 0; i < cond->input_count; i++) {
-    if (pm_cond_needs_input(p->scratch, cond, i)) inputs[i] = slot_of(r, cond->inputs[i]);
+  pm_slot **inputs = PM_NEW_ARRAY(p->scratch, pm_slot *, node->input_count);
+  for (int i = 0; i < node->input_count; i++) {
+    if (!pm_host_needs_input(p->scratch, node, i)) continue;
+    inputs[i] = slot_of(r, node->inputs[i]);
+    if (node->primitive == PM_COND && i > 0) continue;
+    inputs[i]->used_by_host = true;
+    PM_PUSH(p->arena, &step->inputs, inputs[i]);
   }
-  inputs[0]->used_by_host = true;
-  PM_PUSH(p->arena, &step->inputs, inputs[0]);
-
-  const pm_node_list *results = &cond->as.branches[0]->results;
-  for (int i = 0; i < results->count; i++) PM_PUSH(p->arena, &step->outputs, NULL);
-  for (int i = 0; i < r->region->results.count; i++) {
-    if (r->partition.result_steps[i] != number) continue;
-    step->outputs.items[r->region->results.items[i]->as.number] = r->result_slots[i];
+  add_host_outputs(r, number);
+  if (node->primitive == PM_CUSTOM) {
+    p->plan->most_custom_tensors = (int)pm_max(p->plan->most_custom_tensors, step->inputs.count + step->outputs.count);
   }
-  for (int i = 0; i < results->count; i++) {
-    if (!step->outputs.items[i]) step->outputs.items[i] = add_slot(p, PM_SLOT_TEMPORARY, 0, results->items[i]);
+  for (int i = 0; node->primitive == PM_COND && i < 2; i++) {
+    step->branches[i] = plan_region(p, node->as.branches[i], inputs + 1, step->outputs.items);
   }
-  for (int i = 0; i < 2; i++) step->branches[i] = plan_region(p, cond->as.branches[i], inputs + 1, step->outputs.items);
 }
 
 static pm_step_list plan_region(planner *p, const pm_region *region, pm_slot *const *parameter_slots,
@@ -171,8 +189,8 @@ static pm_step_list plan_region(planner *p, const pm_region *region, pm_slot *co
   for (int number = 0; number < r.partition.steps.count; number++) {
     pm_step *step = PM_NEW(p->arena, pm_step);
     PM_PUSH(p->arena, &r.steps, step);
-    if (r.partition.steps.items[number] == PM_COND_STEP) {
-      plan_cond(&r, number);
+    if (r.partition.steps.items[number] == PM_HOST_STEP) {
+      plan_host_step(&r, number);
     } else {
       plan_segment(&r, number);
     }
@@ -182,7 +200,7 @@ static pm_step_list plan_region(planner *p, const pm_region *region, pm_slot *co
 
 static pm_slot **add_slots(planner *p, pm_slot_role role, const pm_node_list *nodes) {
   pm_slot **slots = PM_NEW_ARRAY(p->scratch, pm_slot *, nodes->count);
-  for (int i = 0; i < nodes->count; i++) slots[i] = add_slot(p, role, i, nodes->items[i]);
+  for (int i = 0; i < nodes->count; i++) slots[i] = add_slot(p, role, i, type_of(nodes->items[i]));
   return slots;
 }
 

@@ -26,7 +26,8 @@ typedef struct pm_slot {
   int number;
   pm_dtype dtype;
   pm_tuple shape;
-  bool used_by_host;         /* by a COND as its predicate, or by a back end that sees host memory only */
+  bool used_by_host;         /* by a host step, or by a back end that sees host memory only */
+  bool sized_late;           /* its shape depends on data */
   struct pm_slot *successor; /* for state or an input that the method mutates: the result that replaces it */
   bool waits_for_the_end;    /* for such a result: the old elements are still needed while it is written */
 } pm_slot;
@@ -34,11 +35,12 @@ typedef struct pm_slot {
 typedef PM_LIST(pm_slot *) pm_slot_list;
 typedef PM_LIST(struct pm_step *) pm_step_list;
 
-/* A segment, or else a COND. The steps of a branch read and write the slots around the COND directly. */
+/* A segment, or else a node that the host does. The steps of a branch use the slots around their COND directly. */
 typedef struct pm_step {
   pm_segment *segment;
+  const pm_node *node;
   int number;                   /* its place in the plan's `segments` */
-  pm_slot_list inputs, outputs; /* one for each parameter and result of the segment's region; a COND's predicate */
+  pm_slot_list inputs, outputs; /* those of the segment's region or of the node; a COND has only its predicate */
   pm_step_list branches[2];     /* for true, then for false */
 } pm_step;
 
@@ -56,6 +58,7 @@ typedef struct pm_plan {
   pm_step_list segments; /* every step with a segment, those of branches too */
   pm_slot_list slots;    /* the method's inputs come first, and then its results */
   pm_fallback_list fallbacks;
+  int most_custom_tensors; /* inputs and outputs of one custom op */
 } pm_plan;
 
 /* Rewrites the graph for this chain. Call it once, before planning the methods. */

@@ -5,7 +5,7 @@
 #include "plan/backend.h"
 
 /* What the back end's `refusal` says of this one primitive as a kernel of its own: NULL, or the reason, in `arena`.
- * Not for PARAMETER, STATE, COND and RESULT nodes. */
+ * Not for host steps, or for PARAMETER, STATE and RESULT nodes. */
 const char *pm_node_refusal(pm_arena *arena, const pm_backend *backend, const pm_plan_options *options,
                             const pm_node *node);
 

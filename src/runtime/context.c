@@ -29,6 +29,7 @@ static void *make_context(pm_arena *arena, void *user) {
   context->arena = arena;
   context->model = model;
   context->symbols = example_symbols(arena, model->graph->pool);
+  int64_t custom_tensors = 0;
   context->methods = PM_NEW_ARRAY(arena, pm_method_runner, model->methods.count);
   for (int i = 0; i < model->methods.count; i++) {
     const pm_loaded_method *method = &model->methods.items[i];
@@ -36,7 +37,9 @@ static void *make_context(pm_arena *arena, void *user) {
     context->methods[i].bindings = PM_NEW_ARRAY(arena, pm_binding, method->plan->slots.count);
     context->methods[i].segments = PM_NEW_ARRAY(arena, pm_segment_runner, method->plan->segments.count);
     context->output_capacity = (int)pm_max(context->output_capacity, method->output_count);
+    custom_tensors = pm_max(custom_tensors, method->plan->most_custom_tensors);
   }
+  context->custom_tensors = PM_NEW_ARRAY(arena, pm_tensor *, custom_tensors);
   context->outputs = PM_NEW_ARRAY(arena, pm_kept_output, context->output_capacity);
   pm_states_create(context);
   return context;

@@ -22,6 +22,7 @@ typedef struct pm_binding {
   pm_memory memory;   /* an input that both the GPU and the host read is in both places */
   pm_memory delivery; /* where to copy a result once every step has run; no bytes if nowhere */
   pm_buffer buffer;
+  pm_tensor shown; /* to a custom op */
 } pm_binding;
 
 /* Made at the segment's first run. */
@@ -45,8 +46,9 @@ struct pm_context {
   char spoiled_by[512]; /* the failure that left the state partly written, or "" */
   pm_method_runner *methods;
   pm_kept_output *outputs;
-  int output_capacity; /* the most that any method has */
-  int64_t *symbols;    /* of the call in progress */
+  int output_capacity;        /* the most that any method has */
+  int64_t *symbols;           /* of the call in progress */
+  pm_tensor **custom_tensors; /* room for those of any custom op */
 };
 
 /* The buffer's first `bytes`. A buffer is always asked for the same location. */

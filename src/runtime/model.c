@@ -45,27 +45,13 @@ static pm_plan_options plan_options(pm_arena *arena, const pm_model_options *opt
                            .cancel = &options->cancel};
 }
 
-static const char *without_torch_prefix(const char *op) {
-  static const char prefix[] = "torch.ops.";
-  return strncmp(op, prefix, sizeof prefix - 1) == 0 ? op + sizeof prefix - 1 : op;
-}
-
-/* "aten.gelu" names every overload, and "aten.gelu.default" one. */
-static bool names_op(const char *name, const char *op) {
-  name = without_torch_prefix(name);
-  op = without_torch_prefix(op);
-  size_t length = strlen(name);
-  if (strncmp(name, op, length) != 0) return false;
-  return op[length] == '\0' || (op + length == strrchr(op, '.') && strchr(name, '.'));
-}
-
 static void exclude_ops(pm_model *model, const char *cpu_ops) {
   pm_string_list names = pm_split_commas(model->arena, cpu_ops);
   for (int n = 0; n < names.count; n++) {
     bool found = false;
     for (int i = 0; i < model->graph->origins.count; i++) {
       pm_origin *origin = model->graph->origins.items[i];
-      if (!names_op(names.items[n], origin->op)) continue;
+      if (!pm_names_op(names.items[n], origin->op)) continue;
       origin->excluded = model->device->chain.items[0]->gpu;
       found = true;
     }
@@ -73,6 +59,20 @@ static void exclude_ops(pm_model *model, const char *cpu_ops) {
     const char *note = pm_format(model->arena, "cpu_ops: the model has no op named %s", names.items[n]);
     PM_PUSH(model->arena, &model->notes, note);
   }
+}
+
+static void register_custom_ops(pm_model *model, const pm_model_options *options) {
+  int count = options->custom_op_count;
+  if (count < 0 || (count > 0 && !options->custom_ops))
+    pm_raise(PM_ERROR_ARGUMENT, "custom_ops doesn't hold %d ops", count);
+  pm_custom_op *ops = PM_NEW_ARRAY(model->arena, pm_custom_op, count);
+  for (int i = 0; i < count; i++) {
+    ops[i] = options->custom_ops[i];
+    if (!ops[i].name || !ops[i].run) pm_raise(PM_ERROR_ARGUMENT, "custom op %d lacks its name or its function", i);
+    ops[i].name = pm_string_copy(model->arena, ops[i].name);
+    PM_PUSH(model->arena, &model->graph->custom_ops, ops[i].name);
+  }
+  model->custom_ops = ops;
 }
 
 /* ---- Loading ---- */
@@ -141,6 +141,7 @@ static void *make_model(pm_arena *arena, void *user) {
   pm_raise_if_cancelled(model->options.cancel);
 
   pm_graph *graph = model->graph = pm_graph_create(arena);
+  register_custom_ops(model, &request->options);
   request->import(graph, request->user);
   if (graph->methods.count == 0) pm_raise(PM_ERROR_FORMAT, "the model has no method");
   exclude_ops(model, request->options.cpu_ops);

@@ -18,7 +18,8 @@ struct pm_model {
   pm_graph *graph;
   pm_plan_options options;
   PM_LIST(pm_loaded_method) methods;
-  bool *states_on_host; /* by state number */
+  bool *states_on_host;           /* by state number */
+  const pm_custom_op *custom_ops; /* as the graph numbers them */
   bool require_gpu;
   struct pm_stand_ins *stand_ins; /* see runtime/overflow.h */
   pm_string_list notes;           /* requests that were not met, for explain */

@@ -117,6 +117,8 @@ pm_signature pm_signature_create(pm_arena *arena, const pm_method *method) {
 
   pm_arena *scratch = pm_arena_child(arena);
   bool *solved = PM_NEW_ARRAY(scratch, bool, pm_symbol_count(pool_of(&signature)));
+  for (int i = 0; i < pm_symbol_count(pool_of(&signature)); i++)
+    solved[i] = pm_symbol_at(pool_of(&signature), i)->measured;
   while (add_solution(arena, &signature, solved, true) || add_solution(arena, &signature, solved, false)) {
   }
   collect_dynamic_nodes(arena, &signature, method->body, &(pm_table){.arena = scratch}, solved);
@@ -202,6 +204,11 @@ static void check_guard(const pm_signature *signature, const pm_guard *guard, co
   if (guard->relation == PM_GUARD_ZERO ? value == 0 : guard->relation == PM_GUARD_NOT_ZERO ? value != 0 : value >= 0) {
     return;
   }
+  int measured = pm_index_last_measured(guard->index);
+  if (measured >= 0) {
+    pm_raise(PM_ERROR_INPUT, "the inputs' values break a condition of the model: %s, with %s = %" PRId64, guard->text,
+             pm_symbol_at(pool_of(signature), measured)->name, symbols[measured]);
+  }
   pm_raise(PM_ERROR_INPUT, "the inputs' sizes break a condition of the model: %s%s", guard->text,
            describe_sizes(signature, symbols).text);
 }
@@ -222,6 +229,17 @@ static void check_size(const pm_signature *signature, const pm_node *node, const
            describe_sizes(signature, symbols).text);
 }
 
+void pm_signature_check_measured(const pm_signature *signature, const int64_t *symbols, int symbol) {
+  for (int i = 0; i < signature->method->guards.count; i++) {
+    const pm_guard *guard = &signature->method->guards.items[i];
+    if (pm_index_last_measured(guard->index) == symbol) check_guard(signature, guard, symbols);
+  }
+  for (int i = 0; i < signature->dynamic_nodes.count; i++) {
+    const pm_node *node = signature->dynamic_nodes.items[i];
+    if (pm_tuple_last_measured(&node->shape) == symbol) check_size(signature, node, symbols);
+  }
+}
+
 void pm_signature_bind(const pm_signature *signature, pm_tensor *const *inputs, int input_count, int64_t *symbols) {
   for (int i = 0; i < input_count; i++) check_static_parts(signature, inputs, i);
   for (int i = 0; i < signature->solutions.count; i++) solve(signature, signature->solutions.items[i], inputs, symbols);
@@ -232,8 +250,5 @@ void pm_signature_bind(const pm_signature *signature, pm_tensor *const *inputs, 
       refuse_input(signature, inputs, i, describe_sizes(signature, symbols).text);
     }
   }
-  const pm_method *method = signature->method;
-  for (int i = 0; i < method->guards.count; i++) check_guard(signature, &method->guards.items[i], symbols);
-  for (int i = 0; i < signature->dynamic_nodes.count; i++)
-    check_size(signature, signature->dynamic_nodes.items[i], symbols);
+  pm_signature_check_measured(signature, symbols, -1);
 }

@@ -23,4 +23,7 @@ pm_signature pm_signature_create(pm_arena *arena, const pm_method *method);
  * PM_ERROR_INPUT unless the types, the ranges and the guards hold, and no size in the method overflows. */
 void pm_signature_bind(const pm_signature *signature, pm_tensor *const *inputs, int input_count, int64_t *symbols);
 
+/* Makes the checks that had to wait for this measured symbol. */
+void pm_signature_check_measured(const pm_signature *signature, const int64_t *symbols, int symbol);
+
 #endif

@@ -252,6 +252,38 @@ static void a_predicate_on_the_device_chooses_the_branch(void **state) {
   test_release(&loaded);
 }
 
+static const char *twice(void *user, const pm_custom_call *call) {
+  const float *x = pm_tensor_data(call->inputs[0]);
+  float *y = pm_tensor_data(call->outputs[0]);
+  for (int64_t i = 0; i < pm_tensor_shape(call->inputs[0])[0]; i++) y[i] = 2 * x[i];
+  return user;
+}
+
+static void build_custom(pm_method *method, const void *user) {
+  (void)user;
+  pm_arena *arena = method->body->graph->arena;
+  pm_node *x = plus(test_input(method, PM_FLOAT32, TEST_SHAPE(method, LENGTH)), 1);
+  pm_custom_signature *signature = PM_NEW(arena, pm_custom_signature);
+  PM_PUSH(arena, &signature->input_names, "x");
+  PM_PUSH(arena, &signature->results, ((pm_type){x->dtype, x->shape}));
+  test_output(method, pm_build_result(pm_build_custom(method->body, signature, &x, 1), 0));
+}
+
+static void a_custom_op_gets_host_tensors_and_may_fail(void **state) {
+  pm_custom_op ops[] = {{"twice", twice, NULL}, {"twice", twice, "no reason"}};
+  pm_tensor *x = make_ramp(*state, PM_ON_DEVICE, 3), *y = make_ramp(*state, PM_ON_DEVICE, 0);
+  test_model loaded =
+      test_load(*state, &(test_case){build_custom, .options = {.custom_ops = ops, .custom_op_count = 1}});
+  assert_ok(run_into(loaded.context, x, &y, 1));
+  assert_true(is_ramp(y, 8, 2));
+  test_release(&loaded);
+  loaded = test_load(*state, &(test_case){build_custom, .options = {.custom_ops = ops + 1, .custom_op_count = 1}});
+  assert_fails(run_into(loaded.context, x, &y, 1), PM_ERROR_CUSTOM_OP, "failed: no reason");
+  test_release(&loaded);
+  pm_tensor_release(x);
+  pm_tensor_release(y);
+}
+
 static void a_call_on_device_tensors_moves_nothing_through_the_host(void **state) {
   test_model loaded = test_load(*state, &(test_case){build_accumulator});
   pm_tensor *inputs[2] = {make_ramp(*state, PM_ON_DEVICE, 3)}, *output;
@@ -284,6 +316,7 @@ int main(void) {
       cmocka_unit_test(tensors_work_on_the_host_and_on_the_device),
       cmocka_unit_test(an_output_may_be_an_input_of_the_same_call),
       cmocka_unit_test(a_predicate_on_the_device_chooses_the_branch),
+      cmocka_unit_test(a_custom_op_gets_host_tensors_and_may_fail),
   };
   int failures = cmocka_run_group_tests_name("mock alone", mock_tests, open_device, test_close_device);
   static const char *const names[] = {

@@ -267,11 +267,13 @@ def test_a_mask_that_does_not_fit_its_values_fails_the_call(module, count, devic
         model(x, torch.arange(6) < count, values)
 
 
-def test_masks_whose_count_nothing_settles_are_refused():
+@pytest.mark.parametrize("device", DEVICES)
+def test_masks_whose_count_nothing_settles_are_counted(device):
     module = Function(lambda x, rows, columns: x.index_put((rows, columns), x[0, 0]))
-    archive = export_to_bytes(module, (floats(3, 3), floats(3) > 0, floats(3) > 0))
-    with pytest.raises(pumice.Error, match="a size depends on its values"):
-        pumice.load(archive, device="reference")
+    masks = torch.tensor([[1, 0, 1], [0, 1, 1], [0, 0, 0]], dtype=torch.bool)
+    assert_matches_eager(
+        module, [(floats(3, 3), masks[0], masks[1]), (floats(3, 3), masks[2], masks[2])], device=device
+    )
 
 
 def test_results_that_serve_only_gradients_are_refused():

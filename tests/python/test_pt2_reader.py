@@ -130,8 +130,6 @@ def test_one_error_lists_every_unsupported_op():
     [
         (nn.Dropout(), r"aten\.dropout.*training mode.*eval"),
         (Function(lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=0.5)), "attention with dropout"),
-        (Function(lambda x: x[x > 0]), "indexing with a mask"),
-        (Function(lambda x: x.unfold(0, 2, 2).add_(1)), "writing through"),
         (Function(lambda x: x.to(torch.complex64)), "complex"),
     ],
 )
