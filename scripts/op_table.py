@@ -28,7 +28,7 @@ Overloads are in brackets, unless `default` is the only one.
 
 {aten}
 
-## Python's operators, on sizes and numbers
+## Python's operators on sizes and numbers, and the ops of other packages
 
 {python}
 """

@@ -53,18 +53,22 @@ static pm_aten_value evaluate_encoder_layer(const pm_call *call) {
     "norm_first ? y : " SECOND_NORM("y"));
 }
 
-/* Rows up to offs[0] meet the first matrix, those up to offs[1] the second, and so on. Every row meets every matrix
- * here, since no size may depend on the offsets. */
+/* Rows up to offs[0] meet the first matrix, those up to offs[1] the second, and any after the last give zeros. No size
+ * may depend on the offsets, so each row reads its matrix by index, which the fuser does inside the sum's loads. */
 static pm_aten_value evaluate_grouped_product(const pm_call *call) {
   if (pm_arg_node(call, "mat2")->shape.rank != 3 || pm_arg_self(call)->shape.rank != 3 - pm_arg_given(call, "offs")) {
     pm_raise(PM_ERROR_UNSUPPORTED, "only groups of rows are supported");
   }
   if (pm_arg_given(call, "bias")) pm_raise(PM_ERROR_UNSUPPORTED, "a bias is not supported");
   if (!pm_arg_given(call, "offs")) return pm_formula(call, "_to_copy(bmm(self, mat2), out_dtype)");
-  return pm_formula(call,
-                    "rows = arange(sym_size.int(self, 0));"
-                    "group = clamp_max(sum.dim_IntList(unsqueeze(rows, 1) >= offs, 1), sym_size.int(mat2, 0) - 1);"
-                    "_to_copy(index.Tensor(matmul(self, mat2), [group, rows]), out_dtype)");
+  pm_call grouped = pm_call_with(
+      call, "y",
+      pm_wide_formula(call,
+                      "last = sym_size.int(mat2, 0) - 1;"
+                      "group = sum.dim_IntList(unsqueeze(arange(sym_size.int(self, 0)), 1) >= offs, 1);"
+                      "y = sum.dim_IntList(unsqueeze(self, 1) * index_select(mT(mat2), 0, clamp_max(group, last)), -1);"
+                      "unsqueeze(group, 1) > last ? 0 : y"));
+  return pm_formula(&grouped, "_to_copy(y, out_dtype)");
 }
 
 #define PROJECTIONS "qkv_weight, qkv_bias, proj_weight, proj_bias"
@@ -82,5 +86,11 @@ const pm_aten_op pm_transformer_ops[] = {
      "norm_weight_2, norm_bias_2, ffn_weight_1, ffn_bias_1, ffn_weight_2, ffn_bias_2, mask=None, mask_type=None",
      .evaluate = evaluate_encoder_layer},
     {"_grouped_mm", "self, mat2, offs=None, bias=None, out_dtype=None", .evaluate = evaluate_grouped_product},
+    {0},
+};
+
+/* The transformers package wraps each mixture of experts in an op of its own. */
+const pm_aten_op pm_package_ops[] = {
+    {"transformers.grouped_mm_fallback.default", "input, weight, offs", .formula = "_grouped_mm(input, weight, offs)"},
     {0},
 };

@@ -95,6 +95,12 @@ def _upernet() -> Any:
     return transformers.UperNetForSemanticSegmentation(config)
 
 
+def _detr() -> Any:
+    backbone = transformers.ResNetConfig(embedding_size=8, out_features=["stage4"], **_PYRAMID)
+    config = transformers.DetrConfig(backbone_config=backbone, num_queries=5, **_BOTH_STACKS)
+    return transformers.DetrForObjectDetection(config)
+
+
 _FULL_SIZE = {
     "swin_t": _timm("swin_tiny_patch4_window7_224", 224),
     "mobilevitv2": _timm("mobilevitv2_100", 256),
@@ -145,6 +151,8 @@ _DENSE_PREDICTION = {
         neck_hidden_sizes=[8, 16, 24, 32],
         fusion_hidden_size=16,
     ),
+    "detr": Architecture(_detr, _images, (64,)),
+    "sam": _vision("SamVisionModel", 32, window_size=3, global_attn_indexes=[1], mlp_dim=48, **_PATCHES),
     "segformer": _vision("SegformerForSemanticSegmentation", 64, num_attention_heads=[1, 2, 2, 4], **_PYRAMID),
     "upernet": Architecture(_upernet, _images, (96,)),
     "yolos": _vision("YolosForObjectDetection", 48, **_PATCHES | {"image_size": [32, 32]}, num_detection_tokens=5),
@@ -175,6 +183,7 @@ _GENERATORS = {
     "gptj": _language("GPTJForCausalLM", n_embd=32, n_layer=2, n_head=4, rotary_dim=4),
     "llama": _language("LlamaForCausalLM", num_key_value_heads=2, **_LAYERS),
     "mamba": _transformers("MambaForCausalLM", _text, (8,), hidden_size=32, num_hidden_layers=2, **_WORDS),
+    "mixtral": _language("MixtralForCausalLM", num_key_value_heads=2, num_local_experts=4, **_LAYERS),
     "opt": _language("OPTForCausalLM", ffn_dim=48, word_embed_proj_dim=16, **_LAYERS),
 }
 

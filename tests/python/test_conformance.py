@@ -31,7 +31,7 @@ def test_a_seeded_slice_of_opinfo():
 
 
 def test_a_few_architectures():
-    done = run_python("-m", "architectures", "--forms=raw", "gpt2", "t5", "wav2vec2", "yolos")
+    done = run_python("-m", "architectures", "--forms=raw", "mixtral", "t5", "wav2vec2", "yolos")
     assert done.returncode == 0, done.stdout + done.stderr
     assert "4 of 4 pass" in done.stdout
 

@@ -78,6 +78,12 @@ def test_a_module_with_weights(kind):
     assert_compiles(kind(4, 5), [(torch.randn(2, 4),)])
 
 
+def test_a_fourier_transform_is_refused_by_name():
+    with pytest.raises(pumice.Error, match=r"aten\.fft_rfft\.default") as caught:
+        pumice.compile(Function(lambda x: torch.fft.rfft(x).abs()), (torch.rand(8),), device="cpu")
+    assert caught.value.status == pumice.Status.UNSUPPORTED
+
+
 def test_an_error_names_the_op_that_the_model_called():
     with pytest.raises(pumice.Error, match=r"1 unsupported op:\s+aten\.mvlgamma\.default") as caught:
         pumice.compile(Function(lambda x: x.fliplr().mvlgamma(2)), (torch.rand(2, 3) + 2,), device="cpu")

@@ -59,7 +59,7 @@ def test_the_table_has_every_core_op_that_inference_can_use():
     core = {str(op) for op in every_op if torch.Tag.core in op.tags}
     left_out = {op for pattern in CORE_OPS_LEFT_OUT.values() for op in fnmatch.filter(core, pattern)}
     assert len(core - left_out) > 175
-    assert core - set(pumice.ops(derived=True)) <= left_out | {"aten.nonzero.default"}
+    assert core - set(pumice.ops(derived=True)) == left_out
 
 
 def test_the_library_reports_its_table():

@@ -1,5 +1,6 @@
 """The ops that are said in terms of others, from raw exports. Decomposing would replace most of them."""
 
+import importlib
 import math
 
 import pytest
@@ -138,6 +139,15 @@ def fused_attention(x, w, b, padding):
 def test_composite_ops_match_eager(name, device):
     module, inputs, tolerance = CASES[name]
     assert_matches_eager(module, [inputs], device=device, tolerance=tolerance)
+
+
+@pytest.mark.parametrize("device", ["cpu", "vulkan"])
+def test_a_grouped_product_never_copies_a_matrix_for_each_row(device):
+    importlib.import_module("transformers.integrations.moe")  # It registers the op.
+    module = Function(lambda x, w, ends: torch.ops.transformers.grouped_mm_fallback(x, w.mT, ends))
+    inputs = floats(30, 40), floats(4, 24, 40), torch.tensor([3, 3, 20, 28], dtype=torch.int32)
+    model = assert_matches_eager(module, [inputs], device=device)
+    assert model.explain()["activation_bytes"] < 30 * inputs[1][0].nbytes / 2
 
 
 @pytest.mark.parametrize("device", DEVICES)
