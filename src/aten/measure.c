@@ -37,7 +37,8 @@ static element locate(pm_node *x) {
 static bool compute_the_same(const pm_node *a, const pm_node *b, int depth) {
   if (a == b) return true;
   bool same = depth > 0 && a->primitive == b->primitive && a->dtype == b->dtype && a->input_count == b->input_count &&
-              pm_tuple_equal(&a->shape, &b->shape) && memcmp((const void *)&a->as, &b->as, sizeof a->as) == 0;
+              pm_tuple_equal(&a->shape, &b->shape) &&
+              memcmp((const char *)&a->as, (const char *)&b->as, sizeof a->as) == 0;
   for (int i = 0; same && i < a->input_count; i++) same = compute_the_same(a->inputs[i], b->inputs[i], depth - 1);
   return same;
 }

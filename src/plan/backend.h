@@ -2,7 +2,9 @@
 #ifndef PM_PLAN_BACKEND_H
 #define PM_PLAN_BACKEND_H
 
+#include "plan/costs.h"
 #include "plan/kernel.h"
+#include "plan/texture_shape.h"
 
 typedef struct pm_backend pm_backend;
 
@@ -60,8 +62,9 @@ struct pm_backend {
 
   /* Stored temporaries have their innermost extent padded to a multiple of this. */
   int pack;
-  /* The largest extent of a 2-D texture, or 0 without textures. */
-  int64_t max_texture_extent;
+  pm_texture_limits textures;
+  /* With these, representations are chosen by cost. Without, each kernel follows the memory that it reads. */
+  const pm_costs *costs;
   /* The most bytes that every kernel can address in one value, or 0 for no limit. Some may go further. */
   int64_t max_value_bytes;
   /* Long reductions and scans are cut into pieces of this length, and sorts start from runs of it. With 0, kernels take
@@ -77,6 +80,9 @@ struct pm_backend {
   /* Whether the anchor can read this operand, which is no constant, as it is now represented. If not, the planner
    * first copies it to a temporary of the operand's shape, with pm_operand_inner_axis innermost. That must fit. */
   bool (*operand_fits)(const pm_backend *backend, const pm_kernel *kernel, const pm_operand *operand);
+
+  /* Whether the kernel's constant weights, once packed, fit a 2-D texture. NULL is never. */
+  bool (*weights_fit_texture)(const pm_backend *backend, const pm_kernel *kernel);
 
   /* Makes the segment's program, which lives in `arena`, never changes, and is shared between threads. */
   const void *(*compile)(const pm_backend *backend, pm_arena *arena, pm_segment *segment);

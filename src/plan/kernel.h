@@ -102,8 +102,9 @@ typedef struct pm_kernel {
   const char *copy_reason; /* why its target had to be copied first, or NULL */
   /* The domain's axes in the order that suits memory, outermost first. Stored temporaries have this order. */
   int order[PM_MAX_AXES];
-  bool transition;    /* it only changes a representation */
-  pm_node_list nodes; /* the primitives that it computes, for reports */
+  bool weights_in_texture; /* the constant weights of all parts */
+  const char *transition;  /* if it only changes a representation, why; otherwise NULL */
+  pm_node_list nodes;      /* the primitives that it computes, for reports */
 } pm_kernel;
 
 const char *pm_kernel_kind_name(pm_kernel_kind kind);

@@ -122,7 +122,7 @@ static void copy_operand(representer *self, const pm_kernel *kernel, pm_operand 
       kernel->anchor->inputs[operand == &kernel->parts.items[0].weights ? 1 : operand - kernel->operands];
   pm_value *copy = pm_value_create(self->scheduler, PM_VALUE_TEMPORARY, node, operand->shape);
   pm_kernel *transition = pm_map_kernel_create(self->scheduler, copy, operand->expr);
-  transition->transition = true;
+  transition->transition = "its reader needs another axis innermost";
   move_innermost(transition->order, operand->shape.rank, pm_operand_inner_axis(kernel, operand));
   represent_temporary(self, transition, copy, operand == &kernel->operands[3]);
   add_kernel(self, transition);
@@ -167,7 +167,7 @@ static void settle_output(representer *self, pm_kernel *kernel, pm_store *store)
   store->value = pm_value_create(self->scheduler, PM_VALUE_TEMPORARY, output->node, output->shape);
   represent_temporary(self, kernel, store->value, true);
   pm_kernel *transition = flat_kernel(self->scheduler, output, pm_expr_load(&self->scheduler->exprs, store->value));
-  transition->transition = true;
+  transition->transition = "an output must be dense, and its rows don't end on a word";
   add_kernel(self, transition);
 }
 

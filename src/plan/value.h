@@ -11,11 +11,19 @@ typedef struct pm_representation {
   int order[PM_MAX_AXES];
   /* The innermost extent is rounded up to a multiple of this. The padding holds anything, NaN too. */
   int pack;
-  /* A 2-D texture has four innermost elements in a texel. The first `row_axes` of `order` choose its row. */
+  /* A texture has four innermost elements in a texel. The first `layer_axes` of `order` choose its layer, which makes
+   * it 3-D, and the others before `row_axes` its row. */
   bool texture;
-  int row_axes;
-  int64_t width, height; /* in texels, at the largest sizes */
+  int layer_axes, row_axes;
+  int64_t width, height, depth; /* in texels, at the largest sizes */
 } pm_representation;
+
+typedef enum pm_storage_kind { PM_IN_BUFFER, PM_IN_TEXTURE_2D, PM_IN_TEXTURE_3D, PM_STORAGE_KINDS } pm_storage_kind;
+
+static inline pm_storage_kind pm_storage_kind_of(const pm_representation *representation) {
+  if (!representation->texture) return PM_IN_BUFFER;
+  return representation->layer_axes ? PM_IN_TEXTURE_3D : PM_IN_TEXTURE_2D;
+}
 
 typedef enum pm_value_role {
   PM_VALUE_TEMPORARY,

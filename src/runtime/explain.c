@@ -69,7 +69,7 @@ static void write_totals(pm_text *json, const explainer *e) {
   for (int s = 0; s < segment_count(e); s++) {
     const pm_segment *segment = segment_at(e, s);
     dispatches += segment->kernels.count;
-    for (int k = 0; k < segment->kernels.count; k++) transitions += segment->kernels.items[k]->transition;
+    for (int k = 0; k < segment->kernels.count; k++) transitions += segment->kernels.items[k]->transition != NULL;
     pm_placement placement =
         pm_placement_grow(json->arena, &(pm_placement){0}, segment, is_temporary, e->symbols, PM_DATA_ALIGNMENT);
     activations = pm_checked_add(activations, placement.total_bytes);

@@ -1,3 +1,4 @@
+#include "vulkan/costs.h"
 #include "vulkan/executor.h"
 #include "vulkan/generate.h"
 #include "vulkan/program.h"
@@ -88,7 +89,10 @@ const pm_backend *pm_vulkan_open(pm_arena *arena, const pm_vulkan_options *optio
                             .gpu = true,
                             .writes_outputs_last = true,
                             .pack = PM_VK_LANES,
-                            .max_texture_extent = device->limits.texture_extent,
+                            .textures = {.extent[PM_IN_TEXTURE_2D] = device->limits.texture_extent,
+                                         .loaded = device->limits.sampled_images,
+                                         .stored = device->limits.storage_images},
+                            .costs = pm_vk_costs_for(arena, device),
                             .max_value_bytes = device->limits.buffer_range,
                             .row_piece = PM_VK_ROW_PIECE,
                             .refusal = refusal,
