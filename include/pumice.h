@@ -86,8 +86,8 @@ PM_API void pm_report_release(pm_report *report);
 typedef struct pm_device_options {
   size_t size;
   const char *name;              /* "auto" (the default), "cpu", "vulkan", "vulkan:N" or "reference" */
-  const char *limits;            /* "native" (the default), or "minimum" for only what Vulkan 1.1 guarantees */
-  const char *cache_dir;         /* where compiled kernels are kept; NULL keeps none */
+  const char *limits;            /* "native" (the default), "minimum" (Vulkan 1.1's), or a saved list of devices */
+  const char *cache_dir;         /* where compiled kernels and pm_tune's profiles are kept; NULL keeps none */
   const pm_allocator *allocator; /* copied, and used for everything made on this device; NULL is malloc */
   int threads;                   /* CPU threads; 0 is one for each core that the process may use */
 } pm_device_options;
@@ -100,6 +100,19 @@ PM_API const char *pm_device_name(const pm_device *device);
 PM_API const char *pm_device_description(const pm_device *device);
 /* Reports every device with its features and limits, and what is off and why. `allocator` may be NULL. */
 PM_API pm_status pm_list_devices(const pm_allocator *allocator, pm_report **out_report);
+/* The same, with what pm_tune measured. Of the options, only `cache_dir` and `allocator` count. With the path of a file
+ * that holds this report as its `limits`, another machine plans models as this one's GPU would. */
+PM_API pm_status pm_describe_devices(const pm_device_options *options, pm_report **out_report);
+
+typedef struct pm_tune_options {
+  size_t size;
+  double seconds; /* no measurement starts after this long; 0 is 30 */
+  pm_cancel cancel;
+} pm_tune_options;
+
+/* Measures a GPU, and reports the results. They are saved in the device's `cache_dir`, where devices that are opened
+ * later find them. */
+PM_API pm_status pm_tune(const pm_device_options *device, const pm_tune_options *options, pm_report **out_report);
 
 /* ---- Tensors ---- */
 

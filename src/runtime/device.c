@@ -16,7 +16,7 @@ static const pm_backend *open_vulkan(pm_arena *arena, const pm_vulkan_options *o
   return pm_vulkan_open(arena, options);
 }
 
-static const char *describe_vulkan(pm_text *json) { return pm_vulkan_describe(json); }
+static const char *describe_vulkan(pm_text *json) { return pm_vulkan_describe(json, NULL); }
 #else
 static const char *describe_vulkan(pm_text *json) {
   (void)json;

@@ -7,6 +7,7 @@
 struct pm_device {
   pm_arena *arena;
   pm_backend_chain chain;
+  pm_string_list notes; /* for explain */
 };
 
 /* The back end whose memory is the device's, or NULL if that is host memory. */

@@ -22,8 +22,7 @@ typedef struct pm_vk_capabilities {
   void *feature_chain;
 } pm_vk_capabilities;
 
-/* The environment's PUMICE_VULKAN_DISABLE can name "subgroups", "matrices", "float64", "timestamps" and "addresses",
- * between commas. */
+/* The environment's PUMICE_VULKAN_DISABLE can name features to leave off, between commas. */
 pm_vk_capabilities pm_vk_capabilities_choose(pm_arena *arena, const pm_vk_functions *vk, const pm_vk_adapter *adapter,
                                              bool minimum_limits);
 

@@ -17,6 +17,7 @@ static void write_limits(pm_text *json, const pm_vk_limits *limits) {
   pm_json_integer(json, "sampled_images", limits->sampled_images);
   pm_json_integer(json, "storage_images", limits->storage_images);
   pm_json_integer(json, "texture_extent", limits->texture_extent);
+  pm_json_integer(json, "texture_extent_3d", limits->texture_extent_3d);
   pm_json_integer(json, "push_constant_bytes", limits->push_constant_bytes);
   pm_json_integer(json, "shared_bytes", limits->shared_bytes);
   pm_json_integer(json, "workgroup_invocations", limits->workgroup_invocations);
@@ -44,7 +45,8 @@ static void write_features(pm_text *json, const pm_vk_feature *features, int cou
   pm_json_close(json, ']');
 }
 
-const char *pm_vulkan_describe(pm_text *json) {
+const char *pm_vulkan_describe(pm_text *json, const char *cache_dir) {
+  (void)cache_dir;
   pm_arena *scratch = pm_arena_child(json->arena);
   const pm_vk_instance *instance = pm_vk_instance_open(scratch);
   for (int number = 0; number < instance->adapters.count; number++) {

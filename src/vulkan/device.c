@@ -63,13 +63,14 @@ const pm_vk_device *pm_vk_device_open(pm_arena *arena, const pm_vulkan_options *
       .instance = instance->handle,
       .physical = adapter->handle,
       .properties = adapter->properties,
+      .memory = adapter->memory,
       .limits = capabilities.limits,
       .subgroup_request = capabilities.subgroup_request,
       .number = number,
       .cache_dir = options->cache_dir ? pm_string_copy(arena, options->cache_dir) : NULL,
       .queue_family = adapter->queue_family,
   };
-  device->vk.GetPhysicalDeviceMemoryProperties(device->physical, &device->memory);
+
   create_device(arena, device, &capabilities);
   pm_arena_destroy(scratch);
   return device;

@@ -16,7 +16,7 @@ typedef struct pm_vk_matrix_shape {
 typedef struct pm_vk_limits {
   int64_t buffer_range, allocation_bytes, buffer_alignment;
   int storage_buffers, sampled_images, storage_images; /* in one kernel */
-  int64_t texture_extent;
+  int64_t texture_extent, texture_extent_3d;
   int push_constant_bytes, shared_bytes, workgroup_invocations; /* the last holds along x alone too */
   int64_t workgroups[3];
   bool emulated;     /* it runs on the CPU, where compiling unrolled code takes longer than it saves */
@@ -29,6 +29,9 @@ typedef struct pm_vk_limits {
   pm_vk_matrix_shape matrix;
   bool float64, timestamps;
   bool addresses; /* buffers have device addresses, and shaders have 64-bit integers to reach them with */
+  /* An integrated or software device with a large memory type that is device-local, host-visible and coherent. */
+  bool shares_host_memory;
+  const struct pm_vk_profile *profile; /* what was measured, or NULL; see profile.h */
 } pm_vk_limits;
 
 /* What a pipeline has to ask for to get the subgroups that the limits promise. */
@@ -47,6 +50,7 @@ typedef struct pm_vk_device {
   VkPhysicalDeviceMemoryProperties memory;
   pm_vk_limits limits;
   pm_vk_subgroup_request subgroup_request;
+  const struct pm_vk_saved_device *imitated; /* from a limits file, or NULL; see limits_file.h */
   int number;
   const char *cache_dir; /* may be NULL */
   uint32_t queue_family;

@@ -186,15 +186,32 @@ static const char *use_addresses(pm_vk_survey *s) {
   return NULL;
 }
 
+/* Some integrated GPUs have only a window of 256 MiB that is both, which is too small for a model. */
+static const char *use_shared_memory(pm_vk_survey *s) {
+  const VkMemoryPropertyFlags needed =
+      VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT | VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+  const VkDeviceSize least_heap_bytes = 1 << 30;
+  VkPhysicalDeviceType kind = s->adapter->properties.deviceType;
+  if (kind != VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU && kind != VK_PHYSICAL_DEVICE_TYPE_CPU) {
+    return "the device has memory of its own";
+  }
+  const VkPhysicalDeviceMemoryProperties *memory = &s->adapter->memory;
+  for (uint32_t i = 0; i < memory->memoryTypeCount; i++) {
+    const VkMemoryType *type = &memory->memoryTypes[i];
+    if ((type->propertyFlags & needed) == needed && memory->memoryHeaps[type->heapIndex].size >= least_heap_bytes) {
+      s->chosen.limits.shares_host_memory = true;
+      return NULL;
+    }
+  }
+  return "the host can map too little of the device's memory";
+}
+
 /* A feature may depend on those before it. */
 static const struct {
   const char *name;
   const char *(*use)(pm_vk_survey *s);
-} FEATURES[] = {{"subgroups", use_subgroups},
-                {"matrices", use_matrices},
-                {"float64", use_float64},
-                {"timestamps", use_timestamps},
-                {"addresses", use_addresses}};
+} FEATURES[] = {{"subgroups", use_subgroups},   {"matrices", use_matrices},   {"float64", use_float64},
+                {"timestamps", use_timestamps}, {"addresses", use_addresses}, {"shared_memory", use_shared_memory}};
 
 static pm_string_list read_disabled(pm_arena *arena) {
   pm_string_list disabled = pm_split_commas(arena, getenv("PUMICE_VULKAN_DISABLE"));
@@ -203,7 +220,8 @@ static pm_string_list read_disabled(pm_arena *arena) {
     for (int j = 0; j < PM_COUNT_OF(FEATURES); j++) known |= strcmp(disabled.items[i], FEATURES[j].name) == 0;
     if (!known) {
       pm_raise(PM_ERROR_ARGUMENT,
-               "PUMICE_VULKAN_DISABLE has \"%s\"; it takes subgroups, matrices, float64, timestamps and addresses",
+               "PUMICE_VULKAN_DISABLE has \"%s\"; it takes subgroups, matrices, float64, timestamps, addresses and "
+               "shared_memory",
                disabled.items[i]);
     }
   }

@@ -83,6 +83,7 @@ static const char *list_adapters(pm_arena *arena, pm_vk_instance *instance) {
   for (uint32_t i = 0; i < count; i++) {
     pm_vk_adapter adapter = {.handle = handles[i]};
     vk->GetPhysicalDeviceProperties(adapter.handle, &adapter.properties);
+    vk->GetPhysicalDeviceMemoryProperties(adapter.handle, &adapter.memory);
     if (adapter.properties.apiVersion >= VK_API_VERSION_1_1 && find_compute_queue(arena, vk, &adapter)) {
       PM_PUSH(arena, &instance->adapters, adapter);
     } else {

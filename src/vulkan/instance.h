@@ -17,6 +17,7 @@ typedef struct pm_vk_adapter {
   VkPhysicalDeviceProperties properties;
   uint32_t queue_family;
   bool queue_has_timestamps;
+  VkPhysicalDeviceMemoryProperties memory;
 } pm_vk_adapter;
 
 typedef struct pm_vk_instance {

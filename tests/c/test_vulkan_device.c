@@ -120,7 +120,7 @@ static void matrices_multiply_where_the_limits_offer_them(pm_arena *arena) {
   int m = device->limits.matrix.m, n = device->limits.matrix.n, k = device->limits.matrix.k;
   if (!m) {
     pm_text json = {.arena = arena};
-    pm_vulkan_describe(&json);
+    pm_vulkan_describe(&json, NULL);
     assert_text_has(pm_text_string(&json), "{\"feature\":\"matrices\",\"reason\":\"");
     return;
   }
@@ -219,14 +219,14 @@ static void a_missing_driver_is_explained(pm_arena *arena) {
   assert_int_equal(pm_try(open_device_99, arena), PM_ERROR_DEVICE);
   assert_text_has(pm_error_message(), "no Vulkan driver");
   pm_text json = {.arena = arena};
-  assert_text_has(pm_vulkan_describe(&json), "no Vulkan driver");
+  assert_text_has(pm_vulkan_describe(&json, NULL), "no Vulkan driver");
   assert_int_equal(json.length, 0);
 }
 
 static void the_description_says_what_is_off(pm_arena *arena) {
   set_variable_for(arena, "PUMICE_VULKAN_DISABLE", "matrices");
   pm_text json = {.arena = arena};
-  assert_null(pm_vulkan_describe(&json));
+  assert_null(pm_vulkan_describe(&json, NULL));
   assert_text_has(json.data, "{\"name\":\"vulkan:0\",\"description\":\"");
   assert_text_has(json.data, "\"features\":[\"subgroups\"");
   assert_text_has(json.data, "{\"feature\":\"matrices\",\"reason\":\"disabled by PUMICE_VULKAN_DISABLE\"}");
