@@ -25,11 +25,12 @@ class Draft:
         self.leaves: list[Leaf] = []
         self.result_count = 1
         self.requirement: str | None = None
+        self.counted = False
         self._target: str | None = None
 
     def statement(self, expression: str) -> Statement:
         results = [self._name("v", n) for n in range(0 if self._target else self.result_count)]
-        return Statement(expression, self.kind, tuple(results), self._target, self.requirement)
+        return Statement(expression, self.kind, tuple(results), self._target, self.requirement, self.counted)
 
     # ---- Small choices ----
 
@@ -79,11 +80,16 @@ class Draft:
         found = self._existing(lambda x: x.dtype in dtypes and x.rank in ranks)
         return found or self.leaf(self.shape(ranks[:4]), self.dtype(dtypes))
 
+    def pick_counted(self) -> Variable:
+        found = [x for x in self.rehearsal.variables.values() if x.counted]
+        require(found)
+        return self.rng.choice(found[-3:])
+
     def target(self, dtypes: Collection[str] = DTYPES, ranks: Sequence[int] = range(MAX_RANK + 1)) -> Variable:
         """A variable to write to. Buffers, and storage that has views, are likelier."""
         owners = {name: self.rehearsal.aliases(name) for name in self.rehearsal.variables}
         candidates = [x for x in self.rehearsal.variables.values() if x.dtype in dtypes and x.rank in ranks]
-        candidates = [x for x in candidates if not owners[x.name][0].startswith("p")]
+        candidates = [x for x in candidates if not x.counted and not owners[x.name][0].startswith("p")]
         require(candidates)
         weights = [len(owners[x.name]) ** 2 * (3 if owners[x.name][0].startswith("b") else 1) for x in candidates]
         chosen = self.rng.choices(candidates, weights)[0]
@@ -134,7 +140,8 @@ class Draft:
         return (is_fixed(size) or size in self.symbols) and self.chance(0.8)
 
     def _existing(self, fits: Callable[[Variable], bool]) -> Variable | None:
-        found = [x for x in self.rehearsal.variables.values() if fits(x) and (x.exact or self.kind != Kind.SHARP)]
+        found = [x for x in self.rehearsal.variables.values() if fits(x) and not x.counted]
+        found = [x for x in found if x.exact or self.kind != Kind.SHARP]
         weights = [1.5**age * (2 if x.name.startswith("v") else 1) for age, x in enumerate(found)]
         return self.rng.choices(found, weights)[0] if found else None
 

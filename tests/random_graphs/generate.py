@@ -4,12 +4,12 @@ import contextlib
 import dataclasses
 import random
 
-from random_graphs import recipes_indexing, recipes_math, recipes_views
+from random_graphs import recipes_counted, recipes_indexing, recipes_math, recipes_views
 from random_graphs.draft import Draft
 from random_graphs.program import CALLS, Kind, Program, Size
 from random_graphs.rehearsal import Rehearsal, Unfit
 
-FAMILIES = (recipes_views.RECIPES, recipes_indexing.RECIPES, recipes_math.RECIPES)
+FAMILIES = (recipes_views.RECIPES, recipes_indexing.RECIPES, recipes_math.RECIPES, recipes_counted.RECIPES)
 RECIPES = [recipe for family in FAMILIES for recipe in family]
 
 
@@ -33,7 +33,7 @@ def _weights(rng: random.Random) -> list[float]:
     """Each program favours some recipes, so that they meet each other more often than chance would have it."""
     weights = []
     for family in FAMILIES:
-        favour = rng.choice((0.15, 1, 1, 2))
+        favour = rng.choice((0, 0, 0, 0, 1.5) if family is recipes_counted.RECIPES else (0.15, 1, 1, 2))
         weights += [favour * recipe.weight * rng.choice((0.2, 1, 1, 5)) for recipe in family]
     return weights
 

@@ -51,6 +51,8 @@ class Statement:
     """The variable that it writes to."""
     requirement: str | None = None
     """An expression that must be true beforehand, for the result to be specified."""
+    counted: bool = False
+    """Whether its results have a size that depends on values."""
 
     def __str__(self) -> str:
         return f"{', '.join(self.results)} = {self.expression}" if self.results else self.expression

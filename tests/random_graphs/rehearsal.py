@@ -44,6 +44,7 @@ class Variable:
     dtype: str
     shape: Shape
     exact: bool = True
+    counted: bool = False
 
     def __str__(self) -> str:
         return self.name
@@ -185,7 +186,7 @@ class Rehearsal:
                 call.run(statement)
                 call.names += statement.results
             self._calls.append(call)
-        self.variables = {name: self._describe(name) for name in self._calls[0].names}
+        self.variables = {name: self._describe(name, program) for name in self._calls[0].names}
 
     def extended(self, leaves: list[Leaf], statement: Statement | None = None) -> "Rehearsal":
         """The rehearsal of the longer program. This one stays usable only if that raises Unfit."""
@@ -204,7 +205,7 @@ class Rehearsal:
                 if statement:
                     call.run(statement)
                     call.names += statement.results
-            self.variables |= {name: self._describe(name) for name in names}
+            self.variables |= {name: self._describe(name, program) for name in names}
         except Unfit:
             for call, count in zip(self._calls, counts, strict=True):
                 del call.names[count:]
@@ -219,11 +220,13 @@ class Rehearsal:
     def example(self, name: str) -> Tensor:
         return self._calls[0].real[name]
 
-    def _describe(self, name: str) -> Variable:
+    def _describe(self, name: str, program: Program) -> Variable:
+        counted = any(statement.counted and name in statement.results for statement in program.statements)
         tensors = [call.real[name] for call in self._calls]
         require(len({tensor.dim() for tensor in tensors}) == 1)
         shape = tuple(zip(*(tensor.shape for tensor in tensors), strict=True))
         # torch.export assumes that a dynamic size is at least 2, and that a view is one at every size.
-        require(all(is_fixed(size) or min(size) >= 2 for size in shape))
+        require(counted or all(is_fixed(size) or min(size) >= 2 for size in shape))
         require(len({call.aliases(name)[0] for call in self._calls}) == 1)
-        return Variable(name, _DTYPE_NAMES[tensors[0].dtype], shape, all(call.is_exact(name) for call in self._calls))
+        exact = all(call.is_exact(name) for call in self._calls)
+        return Variable(name, _DTYPE_NAMES[tensors[0].dtype], shape, exact, counted)
