@@ -17,6 +17,7 @@ typedef struct sort {
   pm_cpu_step step;
   pm_cpu_lines lines;
   pm_dtype dtype;
+  int64_t last_place;
   uint64_t flip; /* all ones, for a descending order */
 } sort;
 
@@ -24,7 +25,8 @@ typedef struct sort {
 typedef struct sort_job {
   const sort *sort;
   int64_t lines, length, lines_in_a_cell, cell_count, task_count;
-  int64_t room; /* the most entries in a cell. Each task has twice that */
+  int64_t wanted; /* how many places of each line are read */
+  int64_t room;   /* the most entries in a cell. Each task has twice that */
   entry *entries;
 } sort_job;
 
@@ -69,6 +71,28 @@ static void sort_by_radix(entry *entries, entry *spare, int64_t count) {
   if (from != entries) memcpy(entries, from, (size_t)count * sizeof *entries);
 }
 
+static void sort_entries(entry *entries, entry *spare, int64_t count) {
+  if (count <= SHORT_LINE) {
+    sort_by_insertion(entries, count);
+  } else {
+    sort_by_radix(entries, spare, count);
+  }
+}
+
+/* Puts only the first `wanted` places in order. Entries that beat the last of the best so far are moved to the front,
+ * and sorted in with those whenever enough have gathered. */
+static void sort_best(entry *entries, entry *spare, int64_t count, int64_t wanted) {
+  int64_t most = pm_min(count, 4 * wanted + SHORT_LINE), kept = most;
+  for (int64_t next = most;;) {
+    sort_entries(entries, spare, kept);
+    if (next == count) return;
+    uint64_t bar = entries[wanted - 1].key;
+    for (kept = wanted; next < count && kept < most; next++) {
+      if (entries[next].key < bar) entries[kept++] = entries[next];
+    }
+  }
+}
+
 static pm_cpu_tile tile_at(const sort_job *job, int64_t cell, int64_t column) {
   int64_t row = cell * job->lines_in_a_cell;
   return (pm_cpu_tile){{0, row, column},
@@ -93,7 +117,7 @@ static void read_keys(const sort_job *job, pm_cpu_worker *worker, int64_t cell, 
 
 static void store_positions(const sort_job *job, pm_cpu_worker *worker, int64_t cell, const entry *entries) {
   int64_t *positions = worker->scratch;
-  for (int64_t first = 0; first < job->length; first += PM_CPU_TILE_ELEMENTS) {
+  for (int64_t first = 0; first < job->wanted; first += PM_CPU_TILE_ELEMENTS) {
     pm_cpu_tile tile = tile_at(job, cell, first);
     for (int64_t i = 0; i < tile.rows * tile.columns; i++) positions[i] = entries++->position;
     tile.anchor = (pm_cpu_view){positions, tile.columns, 1};
@@ -108,11 +132,7 @@ static void run_task(const void *argument, int64_t task, pm_cpu_worker *worker) 
   for (int64_t cell = pm_cpu_share_start(job->cell_count, job->task_count, task); cell < end; cell++) {
     read_keys(job, worker, cell, entries);
     for (int64_t row = 0, rows = tile_at(job, cell, 0).rows; row < rows; row++) {
-      if (job->length <= SHORT_LINE) {
-        sort_by_insertion(entries + row * job->length, job->length);
-      } else {
-        sort_by_radix(entries + row * job->length, entries + job->room, job->length);
-      }
+      sort_best(entries + row * job->length, entries + job->room, job->length, job->wanted);
     }
     store_positions(job, worker, cell, entries);
   }
@@ -124,6 +144,7 @@ static void run(const pm_cpu_step *step, pm_cpu_executor *executor, const int64_
   sort_job job = {self, pm_cpu_size(self->lines.extents[PM_CPU_ROWS], symbols),
                   pm_cpu_size(self->lines.extents[PM_CPU_COLUMNS], symbols)};
   if (job.length == 0) return;
+  job.wanted = pm_min(job.length - 1, self->last_place) + 1;
   job.room = pm_max(job.length, PM_CPU_TILE_ELEMENTS);
   job.lines_in_a_cell = job.room / job.length;
   job.cell_count = pm_ceil_div(job.lines, job.lines_in_a_cell);
@@ -139,6 +160,7 @@ const pm_cpu_step *pm_cpu_compile_sort(pm_cpu_compiler *compiler, const pm_kerne
   *self = (sort){.step.run = run,
                  .lines = pm_cpu_compile_lines(compiler, kernel, PM_CPU_COLUMNS),
                  .dtype = kernel->operands[0].dtype,
+                 .last_place = kernel->last_place,
                  .flip = kernel->anchor->as.sort.descending ? UINT64_MAX : 0};
   return &self->step;
 }

@@ -1,8 +1,6 @@
 /* Makes the largest kernels that the back end accepts. It starts from the greediest grouping, and cuts each refused
  * kernel until none is left. That ends at single primitives at the latest, which pm_node_refusal has vouched for. */
-#include "plan/expand.h"
 #include "plan/kernel_builder.h"
-#include "plan/schedule.h"
 
 typedef PM_LIST(int) number_list;
 
@@ -26,7 +24,7 @@ static pm_input_terms terms_of(const fuser *self, const pm_node *node) {
                                                   : (pm_input_terms){.successor = PM_NO_RESULT};
 }
 
-static pm_value_role role_of(const pm_node *node) {
+pm_value_role pm_role_of(const pm_node *node) {
   if (node->primitive == PM_PARAMETER || node->primitive == PM_STATE) return PM_VALUE_INPUT;
   return pm_node_is_weights(node) ? PM_VALUE_CONSTANT : PM_VALUE_TEMPORARY;
 }
@@ -38,8 +36,8 @@ static pm_value *stored_value(void *user, const pm_node *node, bool by_indices) 
   if (group == PM_FLOATING ? !source && !by_indices : group == self->group) return NULL;
   pm_value **value = &self->values[node->id];
   if (!*value) {
-    *value =
-        pm_value_create(self->scheduler, group == PM_FLOATING ? role_of(node) : PM_VALUE_TEMPORARY, node, node->shape);
+    *value = pm_value_create(self->scheduler, group == PM_FLOATING ? pm_role_of(node) : PM_VALUE_TEMPORARY, node,
+                             node->shape);
     if (node->primitive == PM_PARAMETER) (*value)->number = node->as.number;
     (*value)->resident = terms_of(self, node).resident;
   }
@@ -259,57 +257,4 @@ void pm_fuse(pm_scheduler *scheduler, bool separate) {
            origin->name, result.reason);
 }
 
-/* A node that takes several kernels is accepted if all of those are. */
-static const char *expansion_refusal(pm_arena *arena, const pm_backend *backend, const pm_plan_options *options,
-                                     const pm_node *node) {
-  pm_arena *scratch = pm_arena_child(arena);
-  pm_segment segment = pm_segment_of_node(scratch, backend, options, node);
-  pm_expand_region(&segment);
-  pm_separate_targets(segment.region);
-  const char *reason = fuse(&(pm_scheduler){scratch, &segment, {.arena = scratch}}, false).reason;
-  if (reason) reason = pm_string_copy(arena, reason);
-  pm_arena_destroy(scratch);
-  return reason;
-}
-
-typedef struct lone_node {
-  pm_scheduler *scheduler;
-  const pm_node *node;
-} lone_node;
-
-/* Every input is stored, except that views and fills cost nothing and are taken as they will be in any kernel. */
-static pm_value *value_for_lone_node(void *user, const pm_node *node, bool by_indices) {
-  const lone_node *lone = user;
-  bool folded = node->primitive == PM_VIEW || node->primitive == PM_FILL || node->primitive == PM_INDEX;
-  if (!by_indices && node->primitive != PM_CONSTANT && (node == lone->node || folded)) return NULL;
-  return pm_value_create(lone->scheduler, role_of(node), node, node->shape);
-}
-
-static bool is_result(const pm_node *node) {
-  const pm_node_list *results = &node->region->results;
-  for (int r = 0; r < results->count; r++) {
-    if (pm_node_viewed(results->items[r]) == node || results->items[r] == node) return true;
-  }
-  return false;
-}
-
-const char *pm_node_refusal(pm_arena *arena, const pm_backend *backend, const pm_plan_options *options,
-                            const pm_node *node) {
-  if (!backend->refusal) return NULL;
-  if (pm_node_needs_expanding(&(pm_segment){.backend = backend, .options = options}, node)) {
-    return expansion_refusal(arena, backend, options, node);
-  }
-  pm_arena *scratch = pm_arena_child(arena);
-  pm_scheduler scheduler = {scratch, &(pm_segment){.backend = backend, .options = options}, {.arena = scratch}};
-  pm_kernel_builder builder = {&scheduler, value_for_lone_node, &(lone_node){&scheduler, node}, NULL, {0}};
-  pm_group group = pm_group_started_by(node);
-  pm_kernel_begin(&builder, &group, node);
-  pm_kernel_store(&builder, node, pm_value_create(&scheduler, PM_VALUE_TEMPORARY, node, node->shape));
-  /* A result leaves in its own dtype, which may take more room. */
-  if (is_result(node) && node->primitive != PM_SCATTER)
-    pm_kernel_store(&builder, node, pm_value_create(&scheduler, PM_VALUE_OUTPUT, node, node->shape));
-  const char *reason = backend->refusal(backend, scratch, pm_kernel_finish(&builder));
-  if (reason) reason = pm_string_copy(arena, reason);
-  pm_arena_destroy(scratch);
-  return reason;
-}
+const char *pm_fusion_refusal(pm_scheduler *scheduler) { return fuse(scheduler, false).reason; }

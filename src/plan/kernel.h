@@ -95,6 +95,7 @@ typedef struct pm_kernel {
   /* A product can have these too, as a prologue along the last axis of operands[0], whose expression uses them. */
   PM_LIST(pm_reduction) reductions;
   uint32_t row_axes;
+  int64_t last_place; /* of a sort: nothing reads its results past this one, so it need not store them */
   /* For a scatter: a LOAD of the element that each update changes, and how it does. The domain is the updates' shape.
    */
   const pm_expr *destination;

@@ -1,5 +1,7 @@
 #include "plan/kernel_builder.h"
 
+#include "base/checked.h"
+
 /* Where a node is read. The coordinates are in range wherever the guards hold. */
 typedef struct site {
   pm_tuple coords;
@@ -154,12 +156,30 @@ static pm_operand operand_for(pm_kernel_builder *self, const pm_node *node, bool
   return operand;
 }
 
+static int64_t last_place_read(const pm_node *sort) {
+  const pm_region *region = sort->region;
+  int64_t last = 0;
+  for (int r = 0; r < region->results.count; r++) {
+    if (region->results.items[r] == sort) return PM_UNBOUNDED;
+  }
+  for (int id = sort->id + 1; id < region->nodes.count; id++) {
+    const pm_node *reader = region->nodes.items[id];
+    for (int i = 0; i < reader->input_count; i++) {
+      if (reader->inputs[i] != sort) continue;
+      if (reader->primitive != PM_VIEW) return PM_UNBOUNDED;
+      last = pm_max(last, reader->as.view.coords.at[sort->as.sort.axis]->max);
+    }
+  }
+  return last;
+}
+
 void pm_kernel_begin(pm_kernel_builder *builder, const pm_group *group, const pm_node *first) {
   pm_arena *arena = builder->scheduler->arena;
   pm_kernel *kernel = builder->kernel = PM_NEW(arena, pm_kernel);
   builder->known = (pm_table){.arena = pm_arena_child(arena)};
   kernel->kind = group->kind;
   kernel->row_axes = group->row_axes;
+  if (group->kind == PM_KERNEL_SORT) kernel->last_place = last_place_read(first);
   for (int i = 0; i < PM_MAX_AXES; i++) kernel->order[i] = i;
   pm_part part = {.domain = group->domain};
   if (pm_kernel_multiplies(kernel) || group->kind == PM_KERNEL_SCAN || group->kind == PM_KERNEL_SORT) {

@@ -19,6 +19,8 @@ void pm_separate_targets(pm_region *region);
 
 /* Makes kernels that the back end accepts. With `separate`, each has one primitive besides views. */
 void pm_fuse(pm_scheduler *scheduler, bool separate);
+/* The same, but it returns the reason where pm_fuse would raise, and else NULL. */
+const char *pm_fusion_refusal(pm_scheduler *scheduler);
 
 /* Products of one operand with different weights become the parts of one kernel. */
 void pm_merge_siblings(pm_scheduler *scheduler);
@@ -37,6 +39,8 @@ void pm_segment_verify(pm_arena *scratch, const pm_segment *segment);
 
 /* ---- Shared by the stages ---- */
 
+/* The role of the value that a node is loaded from, if no kernel of its group stores it. */
+pm_value_role pm_role_of(const pm_node *node);
 /* It starts dense, in the dtype that its role and the precision give it. */
 pm_value *pm_value_create(pm_scheduler *scheduler, pm_value_role role, const pm_node *node, pm_tuple shape);
 pm_kernel *pm_map_kernel_create(pm_scheduler *scheduler, pm_value *value, const pm_expr *expr);

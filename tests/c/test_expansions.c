@@ -136,6 +136,18 @@ static void sorts_are_stable_at_any_length(void **state) {
   }
 }
 
+static void build_first_places(pm_method *method, const void *user) {
+  (void)user;
+  pm_node *x = test_input(method, PM_INT16, MIXED_SHAPE(method, 3, DYNAMIC(0)));
+  pm_node *order = pm_build_sort(x, 1, true);
+  pm_tuple range = TEST_SHAPE(method, 2, 19);
+  test_output(method, pm_build_slice(order, 1, range.at[0], range.at[1], 1));
+}
+
+static void a_sort_may_be_read_at_its_first_places_only(void **state) {
+  assert_computes(state, 0, (test_case){build_first_places, .call_count = 4, .calls = {{21}, {133}, {600}, {9000}}});
+}
+
 /* ---- Scatters ---- */
 
 /* Into five rows, with an index for each row of the updates or, if `axis` is 1, for each element. */
@@ -247,6 +259,7 @@ int main(int argc, char **argv) {
       cmocka_unit_test(extremes_are_not_rounded_between_stages),
       cmocka_unit_test(a_row_may_outgrow_what_a_driver_can_loop_over),
       cmocka_unit_test(sorts_are_stable_at_any_length),
+      cmocka_unit_test(a_sort_may_be_read_at_its_first_places_only),
       cmocka_unit_test(int64_scatters_combine_every_duplicate),
       cmocka_unit_test(repeatable_sums_stay_in_fp32),
       cmocka_unit_test(products_take_integers_and_long_sums),
