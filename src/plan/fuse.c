@@ -166,17 +166,24 @@ static void build_kernels(fuser *self, const bool *separate_results, pm_kernel *
   }
 }
 
+/* Padding can double a tensor. */
+static bool may_outgrow_binding(const fuser *self, const pm_node *node) {
+  int64_t most = self->scheduler->segment->backend->max_value_bytes / 2 / (int64_t)pm_dtype_size(node->dtype);
+  return most && pm_index_example(pm_shape_elements(self->region->graph->pool, &node->shape)) > most;
+}
+
 /* Has the middle one of the kernel's nodes start a kernel of its own. Computations go before views, which cost nothing
- * where they are, and fills never. Returns false if there is none left. */
+ * where they are, and fills never. What may outgrow a binding goes last, since few kernels could read it. Returns false
+ * if there is none left. */
 static bool cut_nodes(const fuser *self, const pm_kernel *kernel, bool *starts_kernel) {
-  for (int pass = 0; pass < 2; pass++) {
+  for (int pass = 0; pass < 4; pass++) {
     number_list candidates = {0};
     for (int i = 0; i < kernel->nodes.count; i++) {
       const pm_node *node = kernel->nodes.items[i];
       int group = self->groups.group_of[node->id];
       bool leads = group != PM_FLOATING && self->groups.list.items[group].members.items[0] == node;
       bool last_resort = node->primitive == PM_VIEW || pm_node_is_outer_product(node);
-      if (leads || !node->input_count || last_resort != (pass == 1)) continue;
+      if (leads || !node->input_count || last_resort + 2 * may_outgrow_binding(self, node) != pass) continue;
       PM_PUSH(self->scheduler->arena, &candidates, node->id);
     }
     if (candidates.count) return starts_kernel[candidates.items[candidates.count / 2]] = true;

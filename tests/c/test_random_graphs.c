@@ -67,6 +67,7 @@ static void random_graphs_on_vulkan_past_a_binding(void **state) {
   pm_device *devices[] = {test_open_device("vulkan", NULL), test_open_device("vulkan", "minimum")};
   shrink_bindings(devices[0], 256);
   shrink_bindings(devices[1], 2048);
+  check_seed(devices, 2, 207); /* an integer convolution, whose padded input must not be stored */
   check_seeds(devices, 2, 20);
 }
 #endif
