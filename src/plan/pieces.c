@@ -42,16 +42,12 @@ static int64_t elements_of(const pm_node *node) {
   return pm_index_example(pm_shape_elements(node->region->graph->pool, &node->shape));
 }
 
-static bool is_given(const pm_node *node) {
-  return node->primitive == PM_PARAMETER || node->primitive == PM_STATE || node->primitive == PM_CONSTANT;
-}
-
 static bool is_formula(const pm_node *node) { return node->primitive == PM_FILL || node->primitive == PM_INDEX; }
 
-/* What is computed may be padded to twice its size. */
+/* All but a constant may be padded to twice its size. */
 static bool is_oversized(const splitter *self, const pm_node *node) {
   int64_t most = self->backend->max_value_bytes / (int64_t)pm_dtype_size(node->dtype);
-  return !is_formula(node) && elements_of(node) > (is_given(node) ? most : most / 2);
+  return !is_formula(node) && elements_of(node) > (node->primitive == PM_CONSTANT ? most : most / 2);
 }
 
 /* Whether the node reads or writes this input at any place, so that no slice of it will do. */

@@ -7,13 +7,14 @@
 
 /* ---- Bytes ---- */
 
-/* Bytes at the example's sizes, with the worst padding that a layout could add. */
+/* Bytes at the example's sizes, with the worst padding that a layout could add. Inputs and outputs count as padded too,
+ * since they stand for temporaries when a node is tried alone. */
 static int64_t padded_bytes(const pm_value *value) {
   const pm_tuple *shape = &value->shape;
   int64_t dense = (int64_t)pm_dtype_size(value->representation.dtype);
   for (int i = 0; i < shape->rank; i++) dense = pm_checked_mul(dense, pm_index_example(shape->at[i]));
   int64_t worst = dense;
-  for (int i = 0; value->role == PM_VALUE_TEMPORARY && i < shape->rank; i++) {
+  for (int i = 0; value->role != PM_VALUE_CONSTANT && i < shape->rank; i++) {
     int64_t extent = pm_index_example(shape->at[i]);
     if (extent > 1) worst = pm_max(worst, pm_checked_mul(dense / extent, pm_round_up(extent, PM_VK_LANES)));
   }
