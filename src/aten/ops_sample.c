@@ -17,12 +17,33 @@ typedef struct sampler {
   } taps[MAX_SPACE][MAX_TAPS];
 } sampler;
 
+/* PyTorch rounds each step on a position to the input's dtype. For halves, that can move it to another cell. */
+static pm_node *rounded(const sampler *s, pm_node *x) { return pm_build_cast(pm_build_cast(x, s->x->dtype), x->dtype); }
+
+static pm_node *plus(const sampler *s, pm_node *x, double constant) {
+  return rounded(s, pm_aten_with(PM_OP_ADD, x, constant));
+}
+
+static pm_node *times(const sampler *s, pm_node *a, pm_node *b) { return rounded(s, pm_aten_mul(a, b)); }
+
+/* Keys's cubic for one of the four taps, by PyTorch's steps, whose rounding shows in halves. */
+static pm_node *cubic_weight(const sampler *s, pm_node *offset, int tap) {
+  const double a = -0.75;
+  pm_node *d = rounded(s, pm_build_unary(PM_OP_ABS, offset));
+  if (tap == 1 || tap == 2) {
+    pm_node *slope = plus(s, rounded(s, pm_aten_scale(d, a + 2)), -a - 3);
+    return plus(s, times(s, times(s, slope, d), d), 1);
+  }
+  pm_node *slope = plus(s, rounded(s, pm_aten_scale(d, a)), -5 * a);
+  return plus(s, times(s, plus(s, times(s, slope, d), 8 * a), d), -4 * a);
+}
+
 /* Folds positions into the range from `low` to `low + span`. */
-static pm_node *reflected(pm_node *at, double low, pm_node *span) {
-  pm_node *distance = pm_build_unary(PM_OP_ABS, pm_aten_with(PM_OP_SUB, at, low));
+static pm_node *reflected(const sampler *s, pm_node *at, double low, pm_node *span) {
+  pm_node *distance = pm_build_unary(PM_OP_ABS, plus(s, at, -low));
   pm_node *period = pm_aten_with(PM_OP_MAX, pm_aten_scale(span, 2), 1);
   pm_node *phase = pm_aten_binary(PM_OP_REM, distance, period);
-  return pm_aten_with(PM_OP_ADD, pm_aten_binary(PM_OP_MIN, phase, pm_aten_sub(period, phase)), low);
+  return plus(s, pm_aten_binary(PM_OP_MIN, phase, pm_aten_sub(period, phase)), low);
 }
 
 /* NaN becomes 0. */
@@ -33,7 +54,7 @@ static pm_node *clamped(pm_node *at, pm_node *last) {
 
 static pm_node *padded(const sampler *s, pm_node *at, pm_node *last) {
   if (s->padding == REFLECTION) {
-    at = s->align_corners ? reflected(at, 0, last) : reflected(at, -0.5, pm_aten_with(PM_OP_ADD, last, 1));
+    at = s->align_corners ? reflected(s, at, 0, last) : reflected(s, at, -0.5, pm_aten_with(PM_OP_ADD, last, 1));
   }
   return s->padding == ZEROS ? at : clamped(at, last);
 }
@@ -44,8 +65,8 @@ static void place_taps(sampler *s, int space_axis, pm_node *unit) {
   pm_aten_require_le(unit->region, pm_index_constant(extent->pool, 1), extent);
   pm_node *last = pm_aten_index_as(unit->region, (pm_tuple){0}, pm_index_offset(extent, -1), unit->dtype);
   pm_node *half = pm_aten_scale(s->align_corners ? last : pm_aten_with(PM_OP_ADD, last, 1), 0.5);
-  pm_node *centre = pm_aten_mul(pm_aten_with(PM_OP_ADD, unit, 1), half);
-  if (!s->align_corners) centre = pm_aten_with(PM_OP_SUB, centre, 0.5);
+  pm_node *centre = times(s, plus(s, unit, 1), half);
+  if (!s->align_corners) centre = plus(s, centre, -0.5);
   if (s->mode != CUBIC) centre = padded(s, centre, last);
   pm_node *anchor = pm_build_unary(s->mode == NEAREST ? PM_OP_ROUND : PM_OP_FLOOR, centre);
   for (int i = 0; i < s->tap_count; i++) {
@@ -53,6 +74,7 @@ static void place_taps(sampler *s, int space_axis, pm_node *unit) {
     pm_node *at = pm_aten_with(PM_OP_ADD, anchor, s->mode == CUBIC ? i - 1 : i);
     tap->weight = s->mode == NEAREST ? pm_build_fill_like(at, 1)
                                      : pm_aten_interpolation_weight(pm_aten_sub(centre, at), s->mode == CUBIC);
+    if (s->mode == CUBIC && unit->dtype != s->x->dtype) tap->weight = cubic_weight(s, pm_aten_sub(centre, at), i);
     if (s->mode == CUBIC) at = padded(s, at, last);
     pm_node *safe = clamped(at, last);
     tap->inside = pm_aten_binary(PM_OP_EQ, at, safe);

@@ -113,6 +113,11 @@ def nothing_cancels_a_nan(x):
     return [x * 0, x.new_zeros(5) * x + 1, x - x, x.addr(x[:1], x, beta=0, alpha=0), x / x, 0 / x, x + -x]
 
 
+@case(floats(1, 2, 9, 150).half(), (floats(1, 6, 7, 2) * 1.5).half(), tolerance=2e-3)
+def halves_sample_where_pytorch_does(x, grid):
+    return [F.grid_sample(x, grid, mode, "reflection", False) for mode in ("nearest", "bilinear", "bicubic")]
+
+
 @case(floats(2, 4), floats(2, 3), floats(12, 4), floats(12, 3), floats(12))
 def cells(x, h, w, u, b):
     return [
