@@ -178,7 +178,8 @@ _GENERATORS = {
     "t5": _language("T5ForConditionalGeneration", _text_pairs, d_model=32, d_kv=8, d_ff=48, num_layers=2, num_heads=4),
     "bloom": _language("BloomForCausalLM", hidden_size=32, n_layer=2, n_head=4),
     "gemma2": _language("Gemma2ForCausalLM", num_key_value_heads=2, head_dim=8, sliding_window=8, **_LAYERS),
-    "gpt2": _language("GPT2LMHeadModel", n_embd=32, n_layer=2, n_head=4),
+    # With fused attention, run_decompositions itself fails on it.
+    "gpt2": _language("GPT2LMHeadModel", n_embd=32, n_layer=2, n_head=4, attn_implementation="eager"),
     "gpt_neox": _language("GPTNeoXForCausalLM", **_LAYERS),
     "gptj": _language("GPTJForCausalLM", n_embd=32, n_layer=2, n_head=4, rotary_dim=4),
     "llama": _language("LlamaForCausalLM", num_key_value_heads=2, **_LAYERS),
