@@ -41,6 +41,23 @@ target_compile_definitions(pumice_objects PRIVATE PM_BUILDING_LIBRARY)
 target_link_libraries(pumice_objects PUBLIC pumice_dependencies)
 target_link_libraries(pumice_dependencies INTERFACE Threads::Threads m)
 
+# Gives `target` the array TYPEs, declared in `header`: the name, less the suffix, and the text of each file in `folder`.
+function(pumice_embed target folder suffix header type)
+  set(folder ${PROJECT_SOURCE_DIR}/${folder})
+  file(GLOB names CONFIGURE_DEPENDS RELATIVE ${folder} ${folder}/*${suffix})
+  list(TRANSFORM names PREPEND ${folder}/ OUTPUT_VARIABLE files)
+  list(JOIN names , names)
+  set(script ${PROJECT_SOURCE_DIR}/cmake/embed_text.cmake)
+  set(output ${PROJECT_BINARY_DIR}/generated/${type}s.c)
+  add_custom_command(OUTPUT ${output}
+                     COMMAND ${CMAKE_COMMAND} -DFOLDER=${folder} -DNAMES=${names} -DSUFFIX=${suffix} -DHEADER=${header}
+                             -DTYPE=${type} -DOUTPUT=${output} -P ${script}
+                     DEPENDS ${files} ${script}
+                     COMMENT "Embedding ${folder}"
+                     VERBATIM)
+  target_sources(${target} PRIVATE ${output})
+endfunction()
+
 function(pumice_add_sources)
   list(TRANSFORM ARGN PREPEND ${PROJECT_SOURCE_DIR}/src/)
   file(GLOB sources CONFIGURE_DEPENDS ${ARGN})

@@ -27,12 +27,13 @@ static const command commands[] = {
      "the model was exported with.\n"
      "\n"
      "Example: pumice bench resnet.pt2 --precision fp16 --runs 100"},
-    {"explain", command_explain, MODEL_OPTIONS, MODEL_OPERANDS, "show the kernels and memory that a model runs with",
-     "Shows the model's kernels and memory, and what is kept off the GPU and why.\n"
+    {"explain", command_explain, MODEL_OPTIONS | EXPLAIN_OPTIONS, MODEL_OPERANDS,
+     "show the kernels and memory that a model runs with",
+     "Shows the model's kernels, how each value is stored, the peak memory, and the\n"
+     "reason for each transition and for whatever is kept off the GPU.\n"
      "Sizes are those of the inputs, or else those that the model was exported with.\n"
-     "--json also lists every value, with its storage and layout.\n"
      "\n"
-     "Example: pumice explain bert.pt2 --device vulkan --limits minimum"},
+     "Example: pumice explain bert.pt2 --limits minimum --html bert.html"},
     {"devices", command_devices, 0, "", "list the devices, with their features and limits",
      "Lists what --device can name, with each device's features and limits, and says\n"
      "which features are off and why."},

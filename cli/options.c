@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "process.h"
 
@@ -11,6 +12,7 @@ enum { DEFAULT_RUNS = 20, DEFAULT_WARMUP = 3, MAX_COUNT = 100000000, HELP_COLUMN
 
 typedef enum option_id {
   OUTPUT,
+  HTML,
   RUNS,
   WARMUP,
   HOST_IO,
@@ -38,7 +40,11 @@ static const struct option_row {
   unsigned group;
   char letter;
 } table[OPTION_COUNT] = {
-    [OUTPUT] = {"--output", "DIR", "write the outputs to DIR/0.npy, DIR/1.npy, ...", RUN_OPTIONS, 'o'},
+    [OUTPUT] = {"--output", "PATH",
+                "run: the folder for the outputs, 0.npy, 1.npy, ...\nexplain: the file for the page",
+                RUN_OPTIONS | EXPLAIN_OPTIONS, 'o'},
+    [HTML] = {"--html", "[FILE.html]",
+              "write a page with the graph and the memory timeline\n(default: to standard output)", EXPLAIN_OPTIONS},
     [RUNS] = {"--runs", "N", "calls to time (default 20)", BENCH_OPTIONS},
     [WARMUP] = {"--warmup", "N", "untimed calls between the first and those (default 3)", BENCH_OPTIONS},
     [HOST_IO] = {"--host-io", NULL, "include the copies to and from the device", BENCH_OPTIONS},
@@ -112,6 +118,10 @@ static void apply(options *parsed, option_id id, const char *value) {
   parsed->given |= UINT64_C(1) << id;
   switch (id) {
     case OUTPUT: parsed->output_dir = value; break;
+    case HTML:
+      parsed->html = true;
+      parsed->html_file = value;
+      break;
     case RUNS: parsed->runs = parse_count(id, value, 1); break;
     case WARMUP: parsed->warmup = parse_count(id, value, 0); break;
     case HOST_IO: parsed->host_io = true; break;
@@ -149,10 +159,20 @@ static option_id find_option(const char *argument, const char **out_value) {
   fail_usage("unknown option %.*s", (int)length, argument);
 }
 
+/* The file is optional, so only its name tells it from a model or an input. */
+static bool parse_html(options *parsed, const char *attached, const char *next) {
+  const char *suffix = next && next[0] != '-' ? strrchr(next, '.') : NULL;
+  bool takes_next = !attached && suffix && (strcasecmp(suffix, ".html") == 0 || strcasecmp(suffix, ".htm") == 0);
+  if (attached && !*attached) fail_usage("--html= needs a file");
+  apply(parsed, HTML, takes_next ? next : attached);
+  return takes_next;
+}
+
 /* Returns whether the option took `next`, which may be NULL, as its value. */
 static bool parse_option(options *parsed, const char *argument, const char *next) {
   const char *attached;
   option_id id = find_option(argument, &attached);
+  if (id == HTML) return parse_html(parsed, attached, next);
   if (!table[id].value) {
     if (attached) fail_usage("%s takes no value", table[id].name);
     apply(parsed, id, "");

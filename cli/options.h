@@ -5,7 +5,7 @@
 #include "pumice.h"
 
 /* Each option is in one group, and a command takes some of the groups. */
-enum { GENERAL_OPTIONS = 1, MODEL_OPTIONS = 2, RUN_OPTIONS = 4, BENCH_OPTIONS = 8 };
+enum { GENERAL_OPTIONS = 1, MODEL_OPTIONS = 2, RUN_OPTIONS = 4, BENCH_OPTIONS = 8, EXPLAIN_OPTIONS = 16 };
 
 typedef struct options {
   const char **operands; /* what is not an option: the command's name, then the model, then the inputs */
@@ -22,6 +22,9 @@ typedef struct options {
   uint64_t storage_seed;
 
   const char *output_dir;
+
+  bool html;
+  const char *html_file;
 
   int runs, warmup;
   bool host_io;

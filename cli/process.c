@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <time.h>
+#include <unistd.h>
 
 enum { EXIT_USAGE = 2 };
 
@@ -105,6 +106,33 @@ void make_folder(const char *path) {
   int error = errno;
   struct stat status;
   if (stat(path, &status) != 0 || !S_ISDIR(status.st_mode)) fail("can't make the folder %s: %s", path, strerror(error));
+}
+
+/* Returns 0, or the error's number. */
+static int write_text(const char *path, const char *text) {
+  FILE *file = fopen(path, "we");
+  if (!file) return errno;
+  int error = fputs(text, file) < 0 ? errno : 0;
+  return fclose(file) != 0 && !error ? errno : error;
+}
+
+static int write_and_rename(const char *path, const char *text) {
+  char *resolved = realpath(path, NULL); /* so that a link stays a link */
+  const char *target = resolved ? resolved : path;
+  char *draft = format_string("%s.%ld.part", target, (long)getpid());
+  int error = write_text(draft, text);
+  if (!error && rename(draft, target) != 0) error = errno;
+  if (error) remove(draft);
+  free(draft);
+  free(resolved);
+  return error;
+}
+
+void replace_file(const char *path, const char *text) {
+  struct stat status;
+  bool special = stat(path, &status) == 0 && !S_ISREG(status.st_mode);
+  int error = special ? write_text(path, text) : write_and_rename(path, text);
+  if (error) fail("can't write %s: %s", path, strerror(error));
 }
 
 double now_ms(void) {

@@ -25,6 +25,8 @@ char *format_string(const char *format, ...) CLI_PRINTF(1);
 
 /* Makes the folder and its parents. */
 void make_folder(const char *path);
+/* Readers see the old file or all of the new one. A pipe or a device is written as it is. */
+void replace_file(const char *path, const char *text);
 /* A monotonic clock. */
 double now_ms(void);
 

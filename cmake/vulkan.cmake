@@ -85,20 +85,6 @@ function(pumice_report_toolchain glslang_include_dir vulkan_include_dir)
   endif()
 endfunction()
 
-function(pumice_embed_glsl folder)
-  file(GLOB files CONFIGURE_DEPENDS ${folder}/*.glsl)
-  list(TRANSFORM files REPLACE "^.*/(.*)\\.glsl$" "\\1" OUTPUT_VARIABLE names)
-  list(JOIN names , names)
-  set(script ${PROJECT_SOURCE_DIR}/cmake/embed_glsl.cmake)
-  set(output ${PROJECT_BINARY_DIR}/generated/glsl_files.c)
-  add_custom_command(OUTPUT ${output}
-                     COMMAND ${CMAKE_COMMAND} -DFOLDER=${folder} -DNAMES=${names} -DOUTPUT=${output} -P ${script}
-                     DEPENDS ${files} ${script}
-                     COMMENT "Embedding the GLSL kernels"
-                     VERBATIM)
-  target_sources(pumice_objects PRIVATE ${output})
-endfunction()
-
 if(toolchain_prefix)
   get_filename_component(toolchain_prefix ${toolchain_prefix} REALPATH BASE_DIR ${PROJECT_SOURCE_DIR})
   pumice_use_toolchain_prefix(${toolchain_prefix})
@@ -109,4 +95,4 @@ else()
   pumice_use_system_toolchain()
   pumice_report_toolchain(${GLSLANG_INCLUDE_DIR} ${VULKAN_INCLUDE_DIR})
 endif()
-pumice_embed_glsl(${PROJECT_SOURCE_DIR}/src/vulkan/kernels)
+pumice_embed(pumice_objects src/vulkan/kernels ".glsl" vulkan/glsl_sources.h pm_vk_glsl_file)

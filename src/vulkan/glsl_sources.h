@@ -6,7 +6,7 @@ typedef struct pm_vk_glsl_file {
   const char *name, *text;
 } pm_vk_glsl_file;
 
-/* Written by cmake/embed_glsl.cmake. A NULL name ends it. */
+/* Written by cmake/embed_text.cmake. A NULL name ends it. */
 extern const pm_vk_glsl_file pm_vk_glsl_files[];
 
 /* The text of NAME.glsl. An unknown name raises. */

@@ -102,6 +102,8 @@ double test_relative_error(const pm_tensor *actual, const pm_tensor *expected);
 /* Runs the case on `device` and on the reference, and compares the outputs and the inputs after each call. */
 void assert_matches_reference(pm_device *device, const test_case *test);
 
+/* An explanation has this once for each node that a back end refused, and for each write that copies. */
+#define TEST_NODE_WITH_REASON "\"op\":"
 /* How often `words` occurs in the explanation of "forward", and the integer after the first member named `key`. */
 int test_explain_count(const test_model *loaded, const char *words);
 int64_t test_explain_integer(const test_model *loaded, const char *key);

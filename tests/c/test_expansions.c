@@ -10,7 +10,7 @@ typedef struct devices {
 /* The GPUs take turns, since lavapipe compiles each kernel slowly. */
 static void assert_computes(void **state, int turn, test_case test) {
   const devices *all = *state;
-  test.never_explains = "\"reason\"";
+  test.never_explains = TEST_NODE_WITH_REASON;
   assert_matches_reference(all->cpu, &test);
   if (all->gpus[0]) assert_matches_reference(all->gpus[turn % 2], &test);
 }

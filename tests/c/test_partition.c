@@ -48,7 +48,7 @@ static void a_node_goes_to_the_first_back_end_that_takes_it(void **state) {
   test_model loaded = check_plan(*state, &(test_case){build_chain, "tsstst"}, "mrmrm");
   assert_int_equal(test_explain_count(&loaded, "\"op\":\"aten.sin.default\""), 3);
   assert_int_equal(test_explain_count(&loaded, "\"reason\":\"the mock has no sine\""), 3);
-  assert_int_equal(test_explain_count(&loaded, "\"reason\""), 3);
+  assert_int_equal(test_explain_count(&loaded, TEST_NODE_WITH_REASON), 3);
   test_release(&loaded);
 }
 

@@ -38,7 +38,7 @@ static void spread_over_magnitudes(test_model *loaded) {
 static void assert_each_is_close(pm_device *device, test_case test, double tolerance) {
   pm_device *reference = test_open_device("reference", NULL);
   test_model sides[] = {test_load(device, &test), test_load(reference, &test)};
-  assert_int_equal(test_explain_count(&sides[0], "\"reason\""), 0);
+  assert_int_equal(test_explain_count(&sides[0], TEST_NODE_WITH_REASON), 0);
   for (int side = 0; side < 2; side++) {
     test_make_inputs(&sides[side], NULL, 0, 0);
     spread_over_magnitudes(&sides[side]);

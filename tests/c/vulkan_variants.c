@@ -39,7 +39,7 @@ pm_vk_device *shrink_bindings(pm_device *device, int64_t bytes) {
 
 void assert_vulkan_computes(pm_device *device, const test_case *test) {
   test_case checked = *test;
-  checked.never_explains = "\"reason\"";
+  checked.never_explains = TEST_NODE_WITH_REASON;
   assert_matches_reference(device, &checked);
 }
 
