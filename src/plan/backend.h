@@ -78,7 +78,8 @@ struct pm_backend {
   /* How a temporary of this dtype is kept in memory. */
   pm_dtype (*stored_dtype)(const pm_backend *backend, pm_dtype dtype, bool half_precision);
   /* Whether the anchor can read this operand, which is no constant, as it is now represented. If not, the planner
-   * first copies it to a temporary of the operand's shape, with pm_operand_inner_axis innermost. That must fit. */
+   * first copies it to a temporary of the operand's shape, with pm_operand_inner_axis innermost. That must fit. NULL
+   * is always. */
   bool (*operand_fits)(const pm_backend *backend, const pm_kernel *kernel, const pm_operand *operand);
 
   /* Whether the kernel's constant weights, once packed, fit a 2-D texture. NULL is never. */

@@ -85,3 +85,20 @@ const pm_expr *pm_expr_substitute(pm_expr_pool *pool, const pm_expr *expr, const
   pm_arena_destroy(done.arena);
   return result;
 }
+
+static const pm_expr *redirect(pm_expr_pool *pool, pm_table *done, const pm_expr *expr, const pm_value *from,
+                               pm_value *to) {
+  void **slot = pm_table_slot(done, &expr, sizeof(void *));
+  if (*slot) return *slot;
+  pm_expr fields = *expr;
+  for (int i = 0; i < expr->arg_count; i++) fields.args[i] = redirect(pool, done, expr->args[i], from, to);
+  if (expr->value == from) fields.value = to;
+  return *slot = (void *)pm_expr_make(pool, &fields);
+}
+
+const pm_expr *pm_expr_redirect(pm_expr_pool *pool, const pm_expr *expr, const pm_value *from, pm_value *to) {
+  pm_table done = {.arena = pm_arena_child(pool->arena)};
+  const pm_expr *result = redirect(pool, &done, expr, from, to);
+  pm_arena_destroy(done.arena);
+  return result;
+}

@@ -19,4 +19,7 @@ const pm_expr *pm_expr_choose(pm_expr_pool *pool, pm_guard_list guards, const pm
 /* The same element as a function of other coordinates; see pm_index_substitute. */
 const pm_expr *pm_expr_substitute(pm_expr_pool *pool, const pm_expr *expr, const pm_tuple *coords);
 
+/* The same element, with loads of `from` made from `to`, which has its shape. */
+const pm_expr *pm_expr_redirect(pm_expr_pool *pool, const pm_expr *expr, const pm_value *from, pm_value *to);
+
 #endif

@@ -1,9 +1,10 @@
-/* Chooses layouts in one sweep. Each anchor has a natural order. Any other kernel follows the memory that it reads,
- * unless its reader has a need. A kernel's temporaries take its order, so that it stores whole vectors. */
+/* Chooses first layouts in one sweep. Each anchor has a natural order. Any other kernel follows the memory that it
+ * reads, unless its reader has a need. A kernel's temporaries take its order, so that it stores whole vectors. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/checked.h"
+#include "plan/forms.h"
 #include "plan/stages.h"
 #include "reference/reference.h"
 
@@ -20,14 +21,6 @@ typedef struct representer {
   pm_segment *segment;
   wish *wishes; /* by the ids that values had before any transition was added */
 } representer;
-
-static void move_innermost(int *order, int rank, int axis) {
-  int kept = 0;
-  for (int i = 0; i < rank; i++) {
-    if (order[i] != axis) order[kept++] = order[i];
-  }
-  order[kept] = axis;
-}
 
 /* Sorts the axes from the largest key down. Equal keys keep their order. */
 static void sort_axes(int *order, int rank, const int64_t *keys) {
@@ -76,13 +69,13 @@ static void order_free_kernel(representer *self, pm_kernel *kernel) {
     if (pm_index_is(part->domain.at[axis], 1) || (offset && !keys[axis])) keys[axis] = INT64_MAX;
   }
   sort_axes(kernel->order, part->domain.rank, keys);
-  if (channels_last) move_innermost(kernel->order, part->domain.rank, 1);
+  if (channels_last) pm_move_innermost(kernel->order, part->domain.rank, 1);
 }
 
 static void order_kernel(representer *self, pm_kernel *kernel) {
   int rank = kernel->parts.items[0].domain.rank;
   if (!pm_kernel_multiplies(kernel)) order_free_kernel(self, kernel);
-  if (kernel->kind == PM_KERNEL_CONV) move_innermost(kernel->order, rank, 1);
+  if (kernel->kind == PM_KERNEL_CONV) pm_move_innermost(kernel->order, rank, 1);
   /* Heads inside queries, since the next product reads them as one row. */
   if (kernel->kind == PM_KERNEL_ATTENTION && rank >= 3) {
     kernel->order[rank - 3] = rank - 2;
@@ -123,7 +116,7 @@ static void copy_operand(representer *self, const pm_kernel *kernel, pm_operand 
   pm_value *copy = pm_value_create(self->scheduler, PM_VALUE_TEMPORARY, node, operand->shape);
   pm_kernel *transition = pm_map_kernel_create(self->scheduler, copy, operand->expr);
   transition->transition = "its reader needs another axis innermost";
-  move_innermost(transition->order, operand->shape.rank, pm_operand_inner_axis(kernel, operand));
+  pm_move_innermost(transition->order, operand->shape.rank, pm_operand_inner_axis(kernel, operand));
   represent_temporary(self, transition, copy, operand == &kernel->operands[3]);
   add_kernel(self, transition);
   operand->expr = pm_expr_load(&self->scheduler->exprs, copy);
@@ -133,7 +126,7 @@ static void fit_operands(representer *self, pm_kernel *kernel, pm_table *copies)
   const pm_backend *backend = self->segment->backend;
   pm_operand *operands[PM_MAX_OPERANDS];
   for (int i = 0, count = pm_kernel_computed_operands(kernel, operands); i < count; i++) {
-    if (backend->operand_fits(backend, kernel, operands[i])) continue;
+    if (!backend->operand_fits || backend->operand_fits(backend, kernel, operands[i])) continue;
     /* Readers of the same elements in the same order share one transition. */
     const void *key[PM_MAX_AXES + 2] = {operands[i]->expr, kernel->kind == PM_KERNEL_CONV ? self : NULL};
     for (int axis = 0; axis < operands[i]->shape.rank; axis++) key[axis + 2] = operands[i]->shape.at[axis];
@@ -183,13 +176,9 @@ static void represent_kernel(representer *self, pm_kernel *kernel, pm_table *cop
   add_kernel(self, kernel);
   for (int p = 0; p < kernel->parts.count; p++) {
     for (int i = 0; i < kernel->parts.items[p].stores.count; i++) {
-      pm_store *store = &kernel->parts.items[p].stores.items[i];
-      if (store->value->role == PM_VALUE_OUTPUT) {
-        settle_output(self, kernel, store);
-      } else {
-        bool full_precision = self->wishes[store->value->id].full_range || holds_a_statistic(kernel, store->value);
-        represent_temporary(self, kernel, store->value, full_precision);
-      }
+      pm_value *value = kernel->parts.items[p].stores.items[i].value;
+      if (value->role == PM_VALUE_OUTPUT) continue;
+      represent_temporary(self, kernel, value, self->wishes[value->id].full_range || holds_a_statistic(kernel, value));
     }
   }
 }
@@ -244,4 +233,21 @@ void pm_represent(pm_scheduler *scheduler) {
   segment->kernels.count = segment->kernels.capacity = 0;
   pm_table copies = {.arena = scheduler->arena};
   for (int k = 0; k < count; k++) represent_kernel(&self, kernels[k], &copies);
+}
+
+void pm_settle_outputs(pm_scheduler *scheduler) {
+  pm_segment *segment = scheduler->segment;
+  representer self = {scheduler, segment, NULL};
+  pm_kernel **kernels = segment->kernels.items;
+  int count = segment->kernels.count;
+  segment->kernels.count = segment->kernels.capacity = 0;
+  for (int k = 0; k < count; k++) {
+    add_kernel(&self, kernels[k]);
+    for (int p = 0; p < kernels[k]->parts.count; p++) {
+      for (int i = 0; i < kernels[k]->parts.items[p].stores.count; i++) {
+        pm_store *store = &kernels[k]->parts.items[p].stores.items[i];
+        if (store->value->role == PM_VALUE_OUTPUT) settle_output(&self, kernels[k], store);
+      }
+    }
+  }
 }

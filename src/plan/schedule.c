@@ -4,8 +4,8 @@
 #include "plan/expand.h"
 #include "plan/stages.h"
 
-enum { SINK_VIEWS, FUSION, SIBLINGS, PROLOGUES, SWITCH_COUNT };
-static const char *const SWITCHES[SWITCH_COUNT] = {"sink_views", "fusion", "siblings", "prologues"};
+enum { SINK_VIEWS, FUSION, SIBLINGS, PROLOGUES, LAYOUTS, SWITCH_COUNT };
+static const char *const SWITCHES[SWITCH_COUNT] = {"sink_views", "fusion", "siblings", "prologues", "layouts"};
 
 const char *pm_schedule_switch_name(int index) { return index < SWITCH_COUNT ? SWITCHES[index] : NULL; }
 
@@ -27,7 +27,9 @@ void pm_segment_schedule(pm_arena *arena, pm_segment *segment) {
   if (fuses && is_on(segment, SIBLINGS)) pm_merge_siblings(&scheduler);
   if (fuses && is_on(segment, PROLOGUES)) pm_merge_prologues(&scheduler);
   pm_represent(&scheduler);
+  if (segment->backend->costs && is_on(segment, LAYOUTS)) pm_choose_layouts(&scheduler);
+  pm_settle_outputs(&scheduler);
   pm_segment_list_values(arena, segment);
-  pm_choose_textures(&scheduler);
+  pm_note_missed_textures(arena, segment);
   pm_segment_verify(arena, segment);
 }

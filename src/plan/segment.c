@@ -86,7 +86,7 @@ static void verify_kernel(pm_arena *scratch, const pm_segment *segment, int posi
   }
   pm_operand *operands[PM_MAX_OPERANDS];
   for (int i = 0, count = pm_kernel_computed_operands(kernel, operands); i < count; i++) {
-    PM_ASSERT(backend->operand_fits(backend, kernel, operands[i]));
+    PM_ASSERT(!backend->operand_fits || backend->operand_fits(backend, kernel, operands[i]));
   }
 }
 

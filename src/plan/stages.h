@@ -27,10 +27,15 @@ void pm_merge_siblings(pm_scheduler *scheduler);
 /* A row kernel that only feeds a product becomes that product's prologue. */
 void pm_merge_prologues(pm_scheduler *scheduler);
 
-/* Chooses each kernel's order and each value's representation, and adds the transitions that those need. */
+/* Gives each kernel the order of the memory that it reads, and its temporaries that order and their precision. Operands
+ * that don't fit the back end are copied. */
 void pm_represent(pm_scheduler *scheduler);
-/* Turns temporaries into textures, where the user's choice asks for it and it is legal. */
-void pm_choose_textures(pm_scheduler *scheduler);
+/* Revises those choices by the back end's costs, with textures and transitions where they pay. */
+void pm_choose_layouts(pm_scheduler *scheduler);
+/* Adds transitions for the outputs that their kernels can't write. */
+void pm_settle_outputs(pm_scheduler *scheduler);
+/* Says where a preference for textures was not met. */
+void pm_note_missed_textures(pm_arena *arena, pm_segment *segment);
 
 /* Lists the values that the kernels use, numbers them, and sets their lifetimes. */
 void pm_segment_list_values(pm_arena *arena, pm_segment *segment);
@@ -41,6 +46,11 @@ void pm_segment_verify(pm_arena *scratch, const pm_segment *segment);
 
 /* The role of the value that a node is loaded from, if no kernel of its group stores it. */
 pm_value_role pm_role_of(const pm_node *node);
+struct pm_choices;
+void pm_choose_weight_storage(pm_scheduler *scheduler, const struct pm_choices *choices);
+/* Turns textures back into buffers where a kernel has too many. */
+void pm_limit_textures(pm_scheduler *scheduler);
+
 /* It starts dense, in the dtype that its role and the precision give it. */
 pm_value *pm_value_create(pm_scheduler *scheduler, pm_value_role role, const pm_node *node, pm_tuple shape);
 pm_kernel *pm_map_kernel_create(pm_scheduler *scheduler, pm_value *value, const pm_expr *expr);

@@ -22,16 +22,6 @@ static pm_dtype stored_dtype(const pm_backend *backend, pm_dtype dtype, bool hal
   return pm_vk_stored_dtype(dtype, half_precision);
 }
 
-/* Accessors can read anything. But a convolution reads each pixel many times, which repays a copy to channels-last. */
-static bool operand_fits(const pm_backend *backend, const pm_kernel *kernel, const pm_operand *operand) {
-  (void)backend;
-  const pm_expr *load = operand->expr;
-  if (kernel->kind != PM_KERNEL_CONV || operand != &kernel->operands[0] || load->kind != PM_EXPR_LOAD) return true;
-  const pm_index *stride =
-      pm_index_stride(pm_value_offset(load->value, &load->coords), pm_operand_inner_axis(kernel, operand));
-  return stride && (pm_index_is(stride, 0) || pm_index_is(stride, 1));
-}
-
 static const void *compile(const pm_backend *backend, pm_arena *arena, pm_segment *segment) {
   return pm_vk_program_create(arena, self_of(backend)->device, self_of(backend)->pool, segment);
 }
@@ -97,7 +87,7 @@ const pm_backend *pm_vulkan_open(pm_arena *arena, const pm_vulkan_options *optio
                             .row_piece = PM_VK_ROW_PIECE,
                             .refusal = refusal,
                             .stored_dtype = stored_dtype,
-                            .operand_fits = operand_fits,
+
                             .compile = compile,
                             .widen = widen,
                             .create_executor = pm_vk_executor_create,

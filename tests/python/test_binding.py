@@ -357,4 +357,4 @@ def test_textures_are_used_or_explain_says_why_not(bound):
     archive = export_to_bytes(module, torch.randn(2, 8), dynamic=({0: Dim("n", max=bound)},))
     report = pumice.load(archive, device="vulkan", storage="texture").explain()
     assert any(value["storage"] == "texture" for value in report["values"]) == (bound is not None)
-    assert any("fit no texture" in note for note in report["notes"]) == (bound is None)
+    assert any("needs a bound" in note for note in report["notes"]) == (bound is None)
