@@ -50,22 +50,6 @@ static pm_value *add_transition(settler *self, pm_value *value, int form, const 
   return copy;
 }
 
-static void redirect_loads(pm_expr_pool *pool, pm_kernel *kernel, const pm_value *from, pm_value *to) {
-  pm_operand *operands[PM_MAX_OPERANDS];
-  for (int i = 0, count = pm_kernel_computed_operands(kernel, operands); i < count; i++) {
-    operands[i]->expr = pm_expr_redirect(pool, operands[i]->expr, from, to);
-  }
-  for (int i = 0; i < kernel->reductions.count; i++) {
-    kernel->reductions.items[i].expr = pm_expr_redirect(pool, kernel->reductions.items[i].expr, from, to);
-  }
-  if (kernel->destination) kernel->destination = pm_expr_redirect(pool, kernel->destination, from, to);
-  for (int p = 0; p < kernel->parts.count; p++) {
-    pm_store *stores = kernel->parts.items[p].stores.items;
-    for (int i = 0; i < kernel->parts.items[p].stores.count; i++)
-      stores[i].expr = pm_expr_redirect(pool, stores[i].expr, from, to);
-  }
-}
-
 static void settle_kernel(settler *self, pm_kernel *kernel, int position) {
   pm_segment *segment = self->scheduler->segment;
   const pm_search_kernel *chosen = &self->choices.problem.kernels[position];
@@ -76,7 +60,7 @@ static void settle_kernel(settler *self, pm_kernel *kernel, int position) {
     const pm_search_use *read = &chosen->reads.items[r];
     pm_value *value = segment->values.items[read->value], **copy = &self->copies[read->value][read->form];
     if (!*copy) *copy = add_transition(self, value, read->form, kernel);
-    if (*copy != value) redirect_loads(&self->scheduler->exprs, kernel, value, *copy);
+    if (*copy != value) pm_kernel_redirect(&self->scheduler->exprs, kernel, value, *copy);
   }
   for (int w = 0; w < chosen->writes.count; w++) {
     const pm_search_use *write = &chosen->writes.items[w];

@@ -236,7 +236,7 @@ static bool may_be_too_large(const splitter *self, const pm_node *node) {
 static pm_node *split_node(void *user, pm_node *node, const pm_node *original) {
   splitter *self = user;
   bool computes =
-      node->input_count && node->primitive != PM_VIEW && node->primitive != PM_COND && node->primitive != PM_RESULT;
+      node->input_count && node->primitive != PM_VIEW && !pm_node_is_host_step(node) && node->primitive != PM_RESULT;
   if (!computes || node->primitive != original->primitive || original->origin->excluded) return node;
   /* Only the original knows whether it is a result, which may take more room. */
   if (!may_be_too_large(self, node) || !is_refused(self, original)) return node;

@@ -30,6 +30,22 @@ int pm_kernel_computed_operands(pm_kernel *kernel, pm_operand *out_operands[PM_M
   return count;
 }
 
+void pm_kernel_redirect(pm_expr_pool *pool, pm_kernel *kernel, const pm_value *from, pm_value *to) {
+  pm_operand *operands[PM_MAX_OPERANDS];
+  for (int i = 0, count = pm_kernel_computed_operands(kernel, operands); i < count; i++) {
+    operands[i]->expr = pm_expr_redirect(pool, operands[i]->expr, from, to);
+  }
+  for (int i = 0; i < kernel->reductions.count; i++) {
+    kernel->reductions.items[i].expr = pm_expr_redirect(pool, kernel->reductions.items[i].expr, from, to);
+  }
+  if (kernel->destination) kernel->destination = pm_expr_redirect(pool, kernel->destination, from, to);
+  for (int p = 0; p < kernel->parts.count; p++) {
+    pm_store *stores = kernel->parts.items[p].stores.items;
+    for (int i = 0; i < kernel->parts.items[p].stores.count; i++)
+      stores[i].expr = pm_expr_redirect(pool, stores[i].expr, from, to);
+  }
+}
+
 bool pm_store_is_legal(const pm_backend *backend, const pm_kernel *kernel, const pm_value *value) {
   const pm_representation *representation = &value->representation;
   int rank = value->shape.rank;

@@ -5,6 +5,8 @@
 #include "plan/backend.h"
 #include "plan/expr.h"
 
+struct pm_choices;
+
 typedef struct pm_scheduler {
   pm_arena *arena;
   pm_segment *segment;
@@ -32,6 +34,9 @@ void pm_merge_prologues(pm_scheduler *scheduler);
 void pm_represent(pm_scheduler *scheduler);
 /* Revises those choices by the back end's costs, with textures and transitions where they pay. */
 void pm_choose_layouts(pm_scheduler *scheduler);
+/* Its last two steps. The second turns textures back into buffers where a kernel has too many. */
+void pm_choose_weight_storage(pm_scheduler *scheduler, const struct pm_choices *choices);
+void pm_limit_textures(pm_scheduler *scheduler);
 /* Adds transitions for the outputs that their kernels can't write. */
 void pm_settle_outputs(pm_scheduler *scheduler);
 /* Says where a preference for textures was not met. */
@@ -46,14 +51,11 @@ void pm_segment_verify(pm_arena *scratch, const pm_segment *segment);
 
 /* The role of the value that a node is loaded from, if no kernel of its group stores it. */
 pm_value_role pm_role_of(const pm_node *node);
-struct pm_choices;
-void pm_choose_weight_storage(pm_scheduler *scheduler, const struct pm_choices *choices);
-/* Turns textures back into buffers where a kernel has too many. */
-void pm_limit_textures(pm_scheduler *scheduler);
-
 /* It starts dense, in the dtype that its role and the precision give it. */
 pm_value *pm_value_create(pm_scheduler *scheduler, pm_value_role role, const pm_node *node, pm_tuple shape);
 pm_kernel *pm_map_kernel_create(pm_scheduler *scheduler, pm_value *value, const pm_expr *expr);
+/* Has the kernel load `to` wherever it loaded `from`. */
+void pm_kernel_redirect(pm_expr_pool *pool, pm_kernel *kernel, const pm_value *from, pm_value *to);
 /* Whether each invocation of the kernel owns the words or texels that it would write to the value. */
 bool pm_store_is_legal(const pm_backend *backend, const pm_kernel *kernel, const pm_value *value);
 /* The operands with an expression, weights included. Returns their count. */

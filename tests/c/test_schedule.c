@@ -105,34 +105,6 @@ static void each_switch_changes_the_plan_and_not_the_results(void **state) {
   for (int i = 0; (test.options.disable = pm_pass_name(i)); i++) assert_matches_reference(*state, &test);
 }
 
-/* ---- On Vulkan, at its least limits ---- */
-
-#ifdef PM_WITH_VULKAN
-
-static void a_norm_is_the_prologue_of_few_rows(void **state) {
-  assert_plan(*state, (test_case){build_block, &FEW_TOKENS}, "matmul r2 p3 s3, attention r0 p1 s1, matmul r0 p1 s1");
-}
-
-static void build_long_sum(pm_method *method, const void *user) {
-  pm_node *sum = pm_build_reduce(PM_OP_ADD, test_input(method, PM_FLOAT32, TEST_SHAPE(method, 6, 3)), 2);
-  for (int i = 0; i < *(const int *)user; i++) {
-    pm_node *term = i % 2 ? test_input(method, PM_FLOAT32, sum->shape) : test_weights(method, PM_FLOAT32, sum->shape);
-    sum = pm_build_binary(PM_OP_ADD, sum, term);
-  }
-  test_output(method, sum);
-}
-
-/* 128 bytes of push constants place 31 tensors in the four bindings. */
-static void fusion_stops_at_the_binding_budget(void **state) {
-  int terms = 29;
-  test_case test = {build_long_sum, &terms};
-  assert_plan(*state, test, "row r1 p1 s1");
-  assert_matches_reference(*state, &test);
-  terms++;
-  assert_plan(*state, test, "row r1 p1 s1, map r0 p1 s1");
-  assert_matches_reference(*state, &test);
-}
-
 static void verify(void *user) {
   const test_model *loaded = user;
   pm_segment_verify(loaded->model->arena, only_segment(loaded));
@@ -161,10 +133,46 @@ static pm_status verify_with(pm_device *device, pm_precision precision, const in
   return status;
 }
 
-static void the_verifier_refuses_illegal_representations(void **state) {
-  static const int CHANNELS_FIRST[] = {0, 1, 2, 3}, CHANNELS_LAST[] = {0, 2, 3, 1};
+static const int CHANNELS_FIRST[] = {0, 1, 2, 3}, CHANNELS_LAST[] = {0, 2, 3, 1};
+
+static void the_verifier_refuses_an_operand_that_its_kernel_cannot_read(void **state) {
+  const pm_device *device = *state;
   assert_ok(verify_with(*state, PM_PRECISION_FP32, CHANNELS_LAST, 1));
-  assert_fails(verify_with(*state, PM_PRECISION_FP32, CHANNELS_FIRST, 4), PM_ERROR_INTERNAL, "operand_fits");
+  /* A GPU's accessors read anything. */
+  assert_fails(verify_with(*state, PM_PRECISION_FP32, CHANNELS_FIRST, 4),
+               device->chain.items[0]->gpu ? PM_OK : PM_ERROR_INTERNAL,
+               device->chain.items[0]->gpu ? "" : "operand_fits");
+}
+
+/* ---- On Vulkan, at its least limits ---- */
+
+#ifdef PM_WITH_VULKAN
+
+static void a_norm_is_the_prologue_of_few_rows(void **state) {
+  assert_plan(*state, (test_case){build_block, &FEW_TOKENS}, "matmul r2 p3 s3, attention r0 p1 s1, matmul r0 p1 s1");
+}
+
+static void build_long_sum(pm_method *method, const void *user) {
+  pm_node *sum = pm_build_reduce(PM_OP_ADD, test_input(method, PM_FLOAT32, TEST_SHAPE(method, 6, 3)), 2);
+  for (int i = 0; i < *(const int *)user; i++) {
+    pm_node *term = i % 2 ? test_input(method, PM_FLOAT32, sum->shape) : test_weights(method, PM_FLOAT32, sum->shape);
+    sum = pm_build_binary(PM_OP_ADD, sum, term);
+  }
+  test_output(method, sum);
+}
+
+/* 128 bytes of push constants place 31 tensors in the four bindings. */
+static void fusion_stops_at_the_binding_budget(void **state) {
+  int terms = 29;
+  test_case test = {build_long_sum, &terms};
+  assert_plan(*state, test, "row r1 p1 s1");
+  assert_matches_reference(*state, &test);
+  terms++;
+  assert_plan(*state, test, "row r1 p1 s1, map r0 p1 s1");
+  assert_matches_reference(*state, &test);
+}
+
+static void the_verifier_refuses_stores_that_would_race(void **state) {
   assert_ok(verify_with(*state, PM_PRECISION_FP16, CHANNELS_LAST, 4));
   /* Without padding, two invocations would write halves of one vector. */
   assert_fails(verify_with(*state, PM_PRECISION_FP16, CHANNELS_LAST, 1), PM_ERROR_INTERNAL, "pm_store_is_legal");
@@ -190,13 +198,14 @@ int main(void) {
       cmocka_unit_test(a_kernel_stores_several_outputs),
       cmocka_unit_test(queries_keys_and_values_are_one_product),
       cmocka_unit_test(each_switch_changes_the_plan_and_not_the_results),
+      cmocka_unit_test(the_verifier_refuses_an_operand_that_its_kernel_cannot_read),
   };
   int failures = cmocka_run_group_tests(everywhere, open_cpu, test_close_device);
 #ifdef PM_WITH_VULKAN
   const struct CMUnitTest on_vulkan[] = {
       cmocka_unit_test(a_norm_is_the_prologue_of_few_rows),
       cmocka_unit_test(fusion_stops_at_the_binding_budget),
-      cmocka_unit_test(the_verifier_refuses_illegal_representations),
+      cmocka_unit_test(the_verifier_refuses_stores_that_would_race),
   };
   failures += cmocka_run_group_tests(everywhere, open_vulkan, test_close_device);
   failures += cmocka_run_group_tests(on_vulkan, open_vulkan, test_close_device);
