@@ -91,18 +91,15 @@ static void print_transitions(json_object *plan) {
   if (member_count(plan, "transition_list") > 0) puts("\nTransitions");
   for (int t = 0; t < member_count(plan, "transition_list"); t++) {
     json_object *transition = member_item(plan, "transition_list", t);
-    json_object *target = find_value(plan, member(transition, "target"));
     int readers = member_count(transition, "readers");
-    printf("%5s  %s%s", member_text(transition, "kernel"), member_text(target, "name"),
-           readers > 1 ? ", for kernels "
-           : readers   ? ", for kernel "
-                       : "");
+    printf("%5s  %s", member_text(transition, "kernel"), member_text(transition, "reason"));
+    if (readers > 0) printf("; read by %s ", readers > 1 ? "kernels" : "kernel");
     print_items(member(transition, "readers"));
-    printf(": %s\n", member_text(transition, "reason"));
+    putchar('\n');
     for (int i = 0; i < member_count(transition, "sources"); i++) {
       print_value(find_value(plan, member_item(transition, "sources", i)), "<-");
     }
-    print_value(target, "->");
+    print_value(find_value(plan, member(transition, "target")), "->");
   }
 }
 

@@ -64,7 +64,7 @@ function kernelTitle(kernel) {
 }
 
 function kernelSubject(kernel) {
-  return kernel.module || kernel.nodes.join(", ") || kernel.stores[0].name;
+  return kernel.module || kernel.nodes.join(", ") || kernel.stores[0].name || (kernel.loads[0]?.name ?? "");
 }
 
 function kernelWork(kernel) {

@@ -131,7 +131,7 @@ class Timeline extends Surface {
     if (width < 50 || height < 14) return;
     pen.fillStyle = colour("ink");
     const left = Math.max(x, PLOT.left) + 4;
-    if (x + width - left > 30) drawClipped(pen, value.name, left, y + height / 2, x + width - left - 4);
+    if (x + width - left > 30) drawClipped(pen, value.name || valueTitle(value), left, y + height / 2, x + width - left - 4);
   }
 
   // Where kernels are narrower than a few pixels, each step is the most of several, so that the line hides no block.
