@@ -8,5 +8,6 @@ void command_run(const options *parsed);
 void command_bench(const options *parsed);
 void command_explain(const options *parsed);
 void command_devices(const options *parsed);
+void command_tune(const options *parsed);
 
 #endif

@@ -36,7 +36,7 @@ static void print_limits(json_object *limits) {
 }
 
 static void print_device(json_object *device, const char *default_name) {
-  static const char *const plain_rows[] = {"kind", "driver", "threads"};
+  static const char *const plain_rows[] = {"kind", "driver", "family", "costs", "threads"};
   const char *name = member_text(device, "name");
   printf("%-*s%s%s\n", LABEL_WIDTH, name, member_text(device, "description"),
          strcmp(name, default_name) == 0 ? "  (default)" : "");
@@ -63,7 +63,8 @@ static void print_devices(json_object *list) {
 
 void command_devices(const options *parsed) {
   pm_report *report;
-  check(pm_list_devices(NULL, &report));
+  pm_device_options where = {.size = sizeof where, .cache_dir = parsed->cache_dir};
+  check(pm_describe_devices(&where, &report));
   json_object *list = report_parse(report);
   (parsed->json ? report_print_json : print_devices)(list);
   json_object_put(list);

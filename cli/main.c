@@ -34,9 +34,14 @@ static const command commands[] = {
      "Sizes are those of the inputs, or else those that the model was exported with.\n"
      "\n"
      "Example: pumice explain bert.pt2 --limits minimum --html bert.html"},
-    {"devices", command_devices, 0, "", "list the devices, with their features and limits",
+    {"devices", command_devices, DEVICES_OPTIONS, "", "list the devices, with their features and limits",
      "Lists what --device can name, with each device's features and limits, and says\n"
-     "which features are off and why."},
+     "which features are off and why. What --json prints can be given to --limits on\n"
+     "another machine."},
+    {"tune", command_tune, TUNE_OPTIONS, "", "measure the GPU, so that later loads suit it",
+     "Measures what buffers, textures and dispatches cost, and which tiles are fastest\n"
+     "for products. The profile is saved in the cache folder, and later loads on this\n"
+     "device and driver use it."},
 };
 
 static const command *find_command(const char *name) {

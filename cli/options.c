@@ -8,7 +8,7 @@
 
 #include "process.h"
 
-enum { DEFAULT_RUNS = 20, DEFAULT_WARMUP = 3, MAX_COUNT = 100000000, HELP_COLUMN = 24 };
+enum { DEFAULT_RUNS = 20, DEFAULT_WARMUP = 3, DEFAULT_SECONDS = 30, MAX_COUNT = 100000000, HELP_COLUMN = 24 };
 
 typedef enum option_id {
   OUTPUT,
@@ -16,6 +16,7 @@ typedef enum option_id {
   RUNS,
   WARMUP,
   HOST_IO,
+  SECONDS,
   DEVICE,
   PRECISION,
   STORAGE,
@@ -48,25 +49,27 @@ static const struct option_row {
     [RUNS] = {"--runs", "N", "calls to time (default 20)", BENCH_OPTIONS},
     [WARMUP] = {"--warmup", "N", "untimed calls between the first and those (default 3)", BENCH_OPTIONS},
     [HOST_IO] = {"--host-io", NULL, "include the copies to and from the device", BENCH_OPTIONS},
+    [SECONDS] = {"--seconds", "N", "start no measurement after this long (default 30)", TUNE_OPTIONS},
     [DEVICE] = {"--device", "NAME",
                 "auto (default: the best hardware GPU, else the CPU),\ncpu, vulkan, vulkan:N or reference",
-                MODEL_OPTIONS},
+                MODEL_OPTIONS | TUNE_OPTIONS},
     [PRECISION] = {"--precision", "NAME", "fp32 (default) keeps the exported types;\nfp16 stores floats in half",
                    MODEL_OPTIONS},
     [STORAGE] = {"--storage", "NAME",
                  "auto (default), buffer, texture (wherever it is legal)\nor random:SEED (any legal choice, for tests)",
                  MODEL_OPTIONS},
-    [LIMITS] = {"--limits", "NAME", "native (default), or minimum to use only what\nVulkan 1.1 guarantees",
+    [LIMITS] = {"--limits", "NAME",
+                "native (default), minimum (what Vulkan 1.1 guarantees)\nor a file saved by 'pumice devices --json'",
                 MODEL_OPTIONS},
     [CPU_OPS] = {"--cpu-ops", "OP,...", "ATen ops to keep off the GPU, as in aten.index.Tensor", MODEL_OPTIONS},
     [REQUIRE_GPU] = {"--require-gpu", NULL, "fail if any node would run on the CPU", MODEL_OPTIONS},
     [REPEATABLE] = {"--repeatable", NULL, "apply writes by index in a fixed order, for equal bits", MODEL_OPTIONS},
-    [THREADS] = {"--threads", "N", "CPU threads (default: one a core)", MODEL_OPTIONS},
+    [THREADS] = {"--threads", "N", "CPU threads (default: one a core)", MODEL_OPTIONS | TUNE_OPTIONS},
     [METHOD] = {"--method", "NAME", "the method to call (default: forward)", MODEL_OPTIONS},
     [CACHE_DIR] = {"--cache-dir", "DIR",
-                   "where compiled kernels are kept; '' keeps none\n"
+                   "where kernels and profiles are kept; '' keeps none\n"
                    "(default: $PUMICE_CACHE_DIR, $XDG_CACHE_HOME/pumice\nor ~/.cache/pumice)",
-                   MODEL_OPTIONS},
+                   MODEL_OPTIONS | DEVICES_OPTIONS | TUNE_OPTIONS},
     [DISABLE] = {"--disable", "NAME,...", "optimisations to turn off, for finding faults", MODEL_OPTIONS},
     [JSON] = {"--json", NULL, "print the result as JSON", GENERAL_OPTIONS},
     [HELP] = {"--help", NULL, "print this help", GENERAL_OPTIONS, 'h'},
@@ -125,6 +128,7 @@ static void apply(options *parsed, option_id id, const char *value) {
     case RUNS: parsed->runs = parse_count(id, value, 1); break;
     case WARMUP: parsed->warmup = parse_count(id, value, 0); break;
     case HOST_IO: parsed->host_io = true; break;
+    case SECONDS: parsed->seconds = parse_count(id, value, 1); break;
     case DEVICE: parsed->device = value; break;
     case PRECISION: parsed->precision = parse_precision(value); break;
     case STORAGE: parsed->storage = parse_storage(value, &parsed->storage_seed); break;
@@ -196,7 +200,8 @@ options options_parse(int count, char **arguments) {
   options parsed = {.operands = allocate((size_t)count, sizeof(const char *)),
                     .cache_dir = default_cache_dir(),
                     .runs = DEFAULT_RUNS,
-                    .warmup = DEFAULT_WARMUP};
+                    .warmup = DEFAULT_WARMUP,
+                    .seconds = DEFAULT_SECONDS};
   bool only_operands = false;
   for (int i = 0; i < count; i++) {
     const char *argument = arguments[i];

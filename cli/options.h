@@ -4,8 +4,16 @@
 
 #include "pumice.h"
 
-/* Each option is in one group, and a command takes some of the groups. */
-enum { GENERAL_OPTIONS = 1, MODEL_OPTIONS = 2, RUN_OPTIONS = 4, BENCH_OPTIONS = 8, EXPLAIN_OPTIONS = 16 };
+/* Each option is in some groups, and a command takes some of the groups. */
+enum {
+  GENERAL_OPTIONS = 1,
+  MODEL_OPTIONS = 2,
+  RUN_OPTIONS = 4,
+  BENCH_OPTIONS = 8,
+  EXPLAIN_OPTIONS = 16,
+  DEVICES_OPTIONS = 32,
+  TUNE_OPTIONS = 64
+};
 
 typedef struct options {
   const char **operands; /* what is not an option: the command's name, then the model, then the inputs */
@@ -28,6 +36,8 @@ typedef struct options {
 
   int runs, warmup;
   bool host_io;
+
+  int seconds;
 } options;
 
 options options_parse(int count, char **arguments);

@@ -1,5 +1,5 @@
 # The Vulkan back end. It needs glslang and the Vulkan headers; the loader is opened at run time.
-pumice_add_sources(vulkan/*.c vulkan/kernels/*.c)
+pumice_add_sources(vulkan/*.c vulkan/kernels/*.c tune/*.c)
 target_compile_definitions(pumice_objects PUBLIC PM_WITH_VULKAN)
 target_link_libraries(pumice_dependencies INTERFACE ${CMAKE_DL_LIBS})
 

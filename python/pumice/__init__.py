@@ -3,7 +3,7 @@
 Loading and running need NumPy only. `compile` also needs PyTorch, and imports it when called.
 """
 
-from pumice._device import devices
+from pumice._device import devices, tune
 from pumice._errors import Error, InputError, Status
 from pumice._export import compile
 from pumice._model import Method, Model, load
@@ -27,4 +27,5 @@ __all__ = [
     "devices",
     "load",
     "ops",
+    "tune",
 ]

@@ -1,5 +1,6 @@
-"""Opening devices, and listing them."""
+"""Opening, listing and tuning devices."""
 
+import math
 import os
 import threading
 import weakref
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pumice._errors import InputError, Status
-from pumice._library import DeviceOptions, Handle, create, encode, library, read_report
+from pumice._library import DeviceOptions, Handle, TuneOptions, create, encode, library, read_report
 
 _MAX_THREADS = 2**31 - 1
 _open_devices: weakref.WeakValueDictionary[tuple[object, ...], "Device"] = weakref.WeakValueDictionary()
@@ -33,9 +34,35 @@ class Device(Handle):
         self._tensors.discard(pointer)
 
 
-def devices() -> dict[str, Any]:
-    """Every device with its features and limits, as `pumice devices --json` prints them."""
-    return read_report(library().pm_list_devices, None)
+def devices(*, cache_dir: str | os.PathLike[str] | None = None) -> dict[str, Any]:
+    """Every device with its features, limits and measured costs, as `pumice devices --json` prints them."""
+    return read_report(library().pm_describe_devices, DeviceOptions(cache_dir=_encode_cache_dir(cache_dir)))
+
+
+def tune(
+    device: str = "auto", *, seconds: float = 30, cache_dir: str | os.PathLike[str] | None = None
+) -> dict[str, Any]:
+    """Measures a GPU and saves its profile, which later loads use. Returns what `pumice tune --json` prints."""
+    if not (isinstance(seconds, int | float) and 0 < seconds < math.inf):
+        raise InputError(f"seconds must be a time above 0, not {seconds!r}", Status.ARGUMENT)
+    options = DeviceOptions(name=encode(device), cache_dir=_encode_cache_dir(cache_dir))
+    report = read_report(library().pm_tune, options, TuneOptions(seconds=seconds))
+    with _opening:
+        _open_devices.clear()  # A device reads its profile when it opens.
+    return report
+
+
+def _encode_cache_dir(cache_dir: str | os.PathLike[str] | None) -> bytes | None:
+    return encode(_default_cache_dir() if cache_dir is None else cache_dir) or None
+
+
+def _file_version(limits: bytes) -> tuple[int, ...] | None:
+    """Tells a limits file from what was at its path before."""
+    try:
+        status = Path(os.fsdecode(limits)).stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _default_cache_dir() -> str:
@@ -57,10 +84,10 @@ def open_device(
     options = DeviceOptions(
         name=encode(name),
         limits=encode(limits),
-        cache_dir=encode(_default_cache_dir() if cache_dir is None else cache_dir) or None,
+        cache_dir=_encode_cache_dir(cache_dir),
         threads=threads or 0,
     )
-    key = (os.getpid(), options.name, options.limits, options.cache_dir, options.threads)
+    key = (os.getpid(), options.name, options.limits, _file_version(options.limits), options.cache_dir, options.threads)
     with _opening:
         device = _open_devices.get(key)
         if device is None:

@@ -42,6 +42,10 @@ class DeviceOptions(Sized):
     )
 
 
+class TuneOptions(Sized):
+    _fields_ = (("size", c_size_t), ("seconds", ctypes.c_double), ("cancel", Cancel))
+
+
 class CustomCall(Sized):
     _fields_ = (
         ("size", c_size_t),
@@ -115,7 +119,8 @@ _SHAPE = POINTER(c_int64)
 # The functions that return a pm_status, with their arguments.
 _FALLIBLE: dict[str, list[Any]] = {
     "pm_device_open": [POINTER(DeviceOptions), _OUT],
-    "pm_list_devices": [c_void_p, _OUT],
+    "pm_describe_devices": [POINTER(DeviceOptions), _OUT],
+    "pm_tune": [POINTER(DeviceOptions), POINTER(TuneOptions), _OUT],
     "pm_list_ops": [c_void_p, _OUT],
     "pm_tensor_create": [c_void_p, c_int, c_int, c_int, _SHAPE, _OUT],
     "pm_tensor_wrap": [c_void_p, c_int, c_int, _SHAPE, c_void_p, _OUT],

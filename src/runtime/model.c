@@ -134,6 +134,7 @@ static void *make_model(pm_arena *arena, void *user) {
   model->arena = arena;
   model->device = request->device;
   model->options = plan_options(arena, &request->options);
+  for (int i = 0; i < model->device->notes.count; i++) PM_PUSH(arena, &model->notes, model->device->notes.items[i]);
   model->require_gpu = request->options.require_gpu;
   if (model->require_gpu && !chain->items[0]->gpu) {
     pm_raise(PM_ERROR_DEVICE, "a GPU is required, and the device is '%s'", chain->items[0]->name);

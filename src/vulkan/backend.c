@@ -1,6 +1,8 @@
 #include "vulkan/costs.h"
 #include "vulkan/executor.h"
 #include "vulkan/generate.h"
+#include "vulkan/limits_file.h"
+#include "vulkan/profile.h"
 #include "vulkan/program.h"
 #include "vulkan/vulkan_backend.h"
 
@@ -13,8 +15,10 @@ typedef struct vulkan_backend {
 
 static const vulkan_backend *self_of(const pm_backend *backend) { return (const vulkan_backend *)backend; }
 
+const pm_vk_device *pm_vk_device_of(const pm_backend *backend) { return self_of(backend)->device; }
+
 static const char *refusal(const pm_backend *backend, pm_arena *arena, const pm_kernel *kernel) {
-  return pm_vk_refusal(arena, &self_of(backend)->device->limits, kernel);
+  return pm_vk_refusal(arena, pm_vk_planning_limits(self_of(backend)->device), kernel);
 }
 
 static pm_dtype stored_dtype(const pm_backend *backend, pm_dtype dtype, bool half_precision) {
@@ -23,7 +27,15 @@ static pm_dtype stored_dtype(const pm_backend *backend, pm_dtype dtype, bool hal
 }
 
 static const void *compile(const pm_backend *backend, pm_arena *arena, pm_segment *segment) {
-  return pm_vk_program_create(arena, self_of(backend)->device, self_of(backend)->pool, segment);
+  const char *why_only_planned = pm_vk_why_only_planned(arena, self_of(backend)->device, segment);
+  if (!why_only_planned) return pm_vk_program_create(arena, self_of(backend)->device, self_of(backend)->pool, segment);
+  PM_PUSH(arena, &segment->notes, why_only_planned);
+  return NULL;
+}
+
+static void *create_executor(pm_arena *arena, const pm_segment *segment) {
+  if (segment->program) return pm_vk_executor_create(arena, segment);
+  pm_raise(PM_ERROR_UNSUPPORTED, "%s", pm_vk_why_only_planned(arena, self_of(segment->backend)->device, segment));
 }
 
 static const void *widen(const pm_backend *backend, pm_arena *arena, const pm_segment *segment) {
@@ -72,6 +84,7 @@ static void read_memory(const pm_backend *backend, void *device_memory, void *da
 const pm_backend *pm_vulkan_open(pm_arena *arena, const pm_vulkan_options *options) {
   const pm_vk_device *device = pm_vk_device_open(arena, options);
   if (!device) return NULL;
+  const pm_vk_limits *limits = pm_vk_planning_limits(device);
   vulkan_backend *self = PM_NEW(arena, vulkan_backend);
   *self = (vulkan_backend){.device = device, .pool = options->pool, .allocator = pm_arena_allocator(arena)};
   self->base = (pm_backend){.name = pm_format(arena, "vulkan:%d", device->number),
@@ -79,18 +92,18 @@ const pm_backend *pm_vulkan_open(pm_arena *arena, const pm_vulkan_options *optio
                             .gpu = true,
                             .writes_outputs_last = true,
                             .pack = PM_VK_LANES,
-                            .textures = {.extent[PM_IN_TEXTURE_2D] = device->limits.texture_extent,
-                                         .loaded = device->limits.sampled_images,
-                                         .stored = device->limits.storage_images},
+                            .textures = {.extent[PM_IN_TEXTURE_2D] = limits->texture_extent,
+                                         .loaded = limits->sampled_images,
+                                         .stored = limits->storage_images},
                             .costs = pm_vk_costs_for(arena, device),
-                            .max_value_bytes = device->limits.buffer_range,
+                            .max_value_bytes = limits->buffer_range,
                             .row_piece = PM_VK_ROW_PIECE,
                             .refusal = refusal,
                             .stored_dtype = stored_dtype,
 
                             .compile = compile,
                             .widen = widen,
-                            .create_executor = pm_vk_executor_create,
+                            .create_executor = create_executor,
                             .run = pm_vk_executor_run,
                             .allocate = allocate,
                             .write = write_memory,

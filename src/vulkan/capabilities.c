@@ -1,26 +1,11 @@
 #include "vulkan/capabilities.h"
 
 #include "base/checked.h"
+#include "vulkan/limit_table.h"
 #include "vulkan/reach.h"
 #include "vulkan/survey.h"
 
 enum { VECTOR_BYTES = 16 };
-
-/* What Vulkan 1.1 guarantees. */
-static const pm_vk_limits MINIMUM_LIMITS = {
-    .buffer_range = 128 << 20,
-    .allocation_bytes = 1 << 30,
-    .buffer_alignment = 256,
-    .storage_buffers = 4,
-    .sampled_images = 16,
-    .storage_images = 4,
-    .texture_extent = 4096,
-    .texture_extent_3d = 256,
-    .push_constant_bytes = 128,
-    .shared_bytes = 16 << 10,
-    .workgroup_invocations = 128,
-    .workgroups = {65535, 65535, 65535},
-};
 
 static pm_vk_extensions list_extensions(pm_arena *arena, const pm_vk_functions *vk, VkPhysicalDevice device) {
   const char *action = "list a device's extensions";
@@ -105,7 +90,7 @@ pm_vk_capabilities pm_vk_capabilities_choose(pm_arena *arena, const pm_vk_functi
                                              bool minimum_limits) {
   pm_vk_survey s = {arena, vk, adapter, list_extensions(arena, vk, adapter->handle)};
   s.chosen.driver = name_driver(&s);
-  s.chosen.limits = minimum_limits ? MINIMUM_LIMITS : native_limits(&s);
+  s.chosen.limits = minimum_limits ? PM_VK_MINIMUM_LIMITS : native_limits(&s);
   s.chosen.limits.compute_units = count_compute_units(&s);
   s.chosen.limits.emulated = adapter->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
   /* A device that offers this must have it enabled. */

@@ -2,6 +2,8 @@
 
 #include "vulkan/capabilities.h"
 #include "vulkan/instance.h"
+#include "vulkan/limits_file.h"
+#include "vulkan/profile.h"
 
 /* -1 only for PM_VULKAN_BEST_HARDWARE. */
 static int choose_number(const pm_vk_instance *instance, int wanted) {
@@ -50,7 +52,13 @@ static void create_device(pm_arena *arena, pm_vk_device *device, const pm_vk_cap
 }
 
 const pm_vk_device *pm_vk_device_open(pm_arena *arena, const pm_vulkan_options *options) {
+  const pm_vk_saved_device *imitated =
+      options->limits_file ? pm_vk_read_limits_file(arena, options->limits_file) : NULL;
   const pm_vk_instance *instance = pm_vk_instance_open(arena);
+  if (imitated && instance->why_empty) {
+    pm_raise(PM_ERROR_DEVICE, "a limits file needs a Vulkan device, for which a software driver will do: %s",
+             instance->why_empty);
+  }
   int number = choose_number(instance, options->number);
   if (number < 0) return NULL;
 
@@ -66,11 +74,18 @@ const pm_vk_device *pm_vk_device_open(pm_arena *arena, const pm_vulkan_options *
       .memory = adapter->memory,
       .limits = capabilities.limits,
       .subgroup_request = capabilities.subgroup_request,
+      .imitated = imitated,
       .number = number,
       .cache_dir = options->cache_dir ? pm_string_copy(arena, options->cache_dir) : NULL,
       .queue_family = adapter->queue_family,
   };
 
+  pm_string_list unread = {0}, *notes = options->notes ? options->notes : &unread;
+  if (imitated) {
+    pm_vk_imitate(arena, imitated, &device->limits, notes);
+  } else {
+    device->limits.profile = pm_vk_profile_read(arena, device->cache_dir, &device->properties, notes);
+  }
   create_device(arena, device, &capabilities);
   pm_arena_destroy(scratch);
   return device;

@@ -1,14 +1,21 @@
-/* Chooses a product's tile from its sizes and the device's. */
+/* Chooses a product's tile from its sizes and the device's, and from what was measured. */
 #include "base/checked.h"
-#include "vulkan/product.h"
+#include "vulkan/profile.h"
 
 /* For 16x16x16 matrices. They scale with the device's, which keeps the registers and the code the same. */
 enum { NOMINAL_MATRIX = 16 };
-static const pm_vk_tile MATRIX_TILES[] = {
+static const pm_vk_tile MATRIX_TILES[PM_VK_MOST_TILES] = {
     {16, 16, 512, 1, 1, 8, 0}, {16, 32, 256, 1, 1, 8, 0}, {32, 32, 256, 1, 1, 8, 0}, {32, 32, 128, 1, 1, 4, 0},
     {32, 32, 128, 2, 2, 1, 0}, {32, 32, 64, 2, 2, 1, 0},  {32, 64, 128, 1, 2, 4, 0}, {32, 64, 64, 1, 4, 1, 0},
     {64, 64, 128, 2, 2, 2, 0}, {64, 64, 64, 2, 4, 1, 0},  {64, 64, 64, 2, 2, 1, 0},  {128, 64, 64, 4, 2, 1, 0},
 };
+
+/* From the most arithmetic for each load to the most workgroups. All fit 16 KiB of shared memory. */
+static const pm_vk_tile_set REGISTER_TILES = {4,
+                                              {{64, 64, 16, 1, 1, 1, PM_VK_WORKGROUP},
+                                               {64, 32, 32, 1, 1, 1, PM_VK_WORKGROUP},
+                                               {32, 32, 32, 1, 1, 1, PM_VK_WORKGROUP},
+                                               {16, 32, 64, 1, 1, 1, PM_VK_WORKGROUP}}};
 
 static int64_t tile_count(const pm_vk_tile *tile, pm_vk_product_size size) {
   return size.batches * pm_ceil_div(size.m, tile->m) * pm_ceil_div(size.n, tile->n);
@@ -39,30 +46,89 @@ static double estimate(const pm_vk_limits *limits, const pm_vk_tile *tile, pm_vk
          results / tile->workgroup_size * per_result_of_an_invocation;
 }
 
-bool pm_vk_choose_matrix_tile(const pm_vk_limits *limits, pm_vk_product_size size, pm_vk_tile *out_tile) {
-  bool found = false;
-  for (int i = 0; i < PM_COUNT_OF(MATRIX_TILES); i++) {
+pm_vk_tile_set pm_vk_legal_tiles(const pm_vk_limits *limits, bool matrices) {
+  if (!matrices) return REGISTER_TILES;
+  pm_vk_tile_set legal = {0};
+  for (int i = 0; limits->matrix.m && i < PM_COUNT_OF(MATRIX_TILES); i++) {
     pm_vk_tile tile = MATRIX_TILES[i];
     tile.m = tile.m / NOMINAL_MATRIX * limits->matrix.m;
     tile.n = tile.n / NOMINAL_MATRIX * limits->matrix.n;
     tile.k = tile.k / NOMINAL_MATRIX * limits->matrix.k;
     tile.workgroup_size = tile.split_m * tile.split_n * tile.split_k * limits->subgroup_size;
-    if (!matrix_tile_fits(limits, &tile)) continue;
-    if (!found || estimate(limits, &tile, size) < estimate(limits, out_tile, size)) *out_tile = tile;
-    found = true;
+    if (matrix_tile_fits(limits, &tile)) legal.items[legal.count++] = tile;
   }
-  return found;
+  return legal;
+}
+
+static bool fills_the_device(const pm_vk_limits *limits, const pm_vk_tile *tile, pm_vk_product_size size) {
+  bool mostly_filled = 2 * size.m > tile->m && (size.n > 32 || tile->n == 32);
+  return mostly_filled && tile_count(tile, size) >= (int64_t)2 * limits->compute_units;
+}
+
+int pm_vk_estimate_best_tile(const pm_vk_limits *limits, bool matrices, const pm_vk_tile_set *legal,
+                             pm_vk_product_size size) {
+  int best = 0;
+  if (!matrices) {
+    while (best < legal->count - 1 && !fills_the_device(limits, &legal->items[best], size)) best++;
+    return best;
+  }
+  for (int i = 1; i < legal->count; i++) {
+    if (estimate(limits, &legal->items[i], size) < estimate(limits, &legal->items[best], size)) best = i;
+  }
+  return best;
+}
+
+/* ---- What was measured ---- */
+
+/* -1 if it is not there. */
+static int find_tile(const pm_vk_tile_set *legal, const pm_vk_tile *wanted) {
+  for (int i = 0; i < legal->count; i++) {
+    const pm_vk_tile *tile = &legal->items[i];
+    if (tile->m == wanted->m && tile->n == wanted->n && tile->k == wanted->k && tile->split_m == wanted->split_m &&
+        tile->split_n == wanted->split_n && tile->split_k == wanted->split_k) {
+      return i;
+    }
+  }
+  return -1;
+}
+
+static bool is_near(double size, double measured, double factor) {
+  return size > measured / factor && size <= measured * factor;
+}
+
+static double padded_work(const pm_vk_tile *tile, pm_vk_product_size size) {
+  return (double)tile_count(tile, size) * tile->m * tile->n * (double)pm_round_up(size.k, tile->k);
+}
+
+/* A win counts for products of nearly its sizes, and only against the tile that it beat. */
+static int choose_among(const pm_vk_limits *limits, bool matrices, const pm_vk_tile_set *legal,
+                        pm_vk_product_size size) {
+  const double most_added_padding = 1.1;
+  const pm_vk_profile *profile = limits->profile;
+  if (profile && profile->trial && find_tile(legal, profile->trial) >= 0) return find_tile(legal, profile->trial);
+  int usual = pm_vk_estimate_best_tile(limits, matrices, legal, size);
+  for (int i = 0; profile && i < profile->wins.count; i++) {
+    const pm_vk_tile_win *win = &profile->wins.items[i];
+    int winner = win->matrices == matrices ? find_tile(legal, &win->winner) : -1;
+    if (winner < 0 || !is_near((double)size.batches * (double)size.m, win->rows, 2) ||
+        !is_near((double)size.n, win->width, 2) || !is_near((double)size.k, win->width, 4)) {
+      continue;
+    }
+    pm_vk_product_size measured = {1, win->rows, win->width, win->width};
+    if (pm_vk_estimate_best_tile(limits, matrices, legal, measured) == usual &&
+        padded_work(&legal->items[winner], size) <= most_added_padding * padded_work(&legal->items[usual], size)) {
+      return winner;
+    }
+  }
+  return usual;
+}
+
+bool pm_vk_choose_matrix_tile(const pm_vk_limits *limits, pm_vk_product_size size, pm_vk_tile *out_tile) {
+  pm_vk_tile_set legal = pm_vk_legal_tiles(limits, true);
+  if (legal.count) *out_tile = legal.items[choose_among(limits, true, &legal, size)];
+  return legal.count > 0;
 }
 
 pm_vk_tile pm_vk_choose_register_tile(const pm_vk_limits *limits, pm_vk_product_size size) {
-  /* From the most arithmetic for each load to the most workgroups. All fit 16 KiB of shared memory. */
-  static const pm_vk_tile TILES[] = {{64, 64, 16, 1, 1, 1, PM_VK_WORKGROUP},
-                                     {64, 32, 32, 1, 1, 1, PM_VK_WORKGROUP},
-                                     {32, 32, 32, 1, 1, 1, PM_VK_WORKGROUP},
-                                     {16, 32, 64, 1, 1, 1, PM_VK_WORKGROUP}};
-  for (int i = 0; i < PM_COUNT_OF(TILES) - 1; i++) {
-    bool mostly_filled = 2 * size.m > TILES[i].m && (size.n > 32 || TILES[i].n == 32);
-    if (mostly_filled && tile_count(&TILES[i], size) >= (int64_t)2 * limits->compute_units) return TILES[i];
-  }
-  return TILES[PM_COUNT_OF(TILES) - 1];
+  return REGISTER_TILES.items[choose_among(limits, false, &REGISTER_TILES, size)];
 }

@@ -58,12 +58,12 @@ def test_version():
     assert run_for_json("--version") == {"version": pumice.__version__}
 
 
-@pytest.mark.parametrize("command", [[], ["run"], ["bench"], ["explain"], ["devices"]])
+@pytest.mark.parametrize("command", [[], ["run"], ["bench"], ["explain"], ["devices"], ["tune"]])
 def test_help_names_only_documented_options(command):
     text = run_command(*command, "--help").stdout
     assert text.startswith(" ".join(["Usage: pumice", *command]))
     assert text == run_command("help", *command).stdout == run_command("-h", *command).stdout
-    assert ("--precision" in text, "--runs" in text) == (command != ["devices"], command == ["bench"])
+    assert ("--precision" in text, "--runs" in text) == (command not in (["devices"], ["tune"]), command == ["bench"])
     manual = (ROOT / "docs" / "commands.md").read_text()
     assert [option for option in re.findall(r"--[a-z-]+", text) if option not in manual] == []
 
