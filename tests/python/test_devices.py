@@ -27,6 +27,12 @@ def gpu_of(document):
     return document["devices"][0]
 
 
+def save_list(document, folder):
+    path = folder / "phone.json"
+    path.write_text(json.dumps({**document, "default": gpu_of(document)["name"]}, indent=2))
+    return path
+
+
 @pytest.fixture
 def save(tmp_path):
     """Saves the list of devices, with members of the GPU or of its limits replaced."""
@@ -34,12 +40,9 @@ def save(tmp_path):
     def save(**changes):
         document = copy.deepcopy(listed())
         gpu = gpu_of(document)
-        document["default"] = gpu["name"]
         for name, value in changes.items():
             (gpu["limits"] if name in gpu["limits"] else gpu)[name] = value
-        path = tmp_path / "phone.json"
-        path.write_text(json.dumps(document, indent=2))
-        return path
+        return save_list(document, tmp_path)
 
     return save
 
@@ -61,7 +64,7 @@ def textures_of(model):
 
 def test_a_device_imitates_itself_exactly(save):
     path = save()
-    explained = assert_matches_eager(PRODUCTS, [X], device="auto", limits=path).explain()
+    explained = assert_matches_eager(PRODUCTS, [X], device="auto", limits=path, cache_dir="").explain()
     assert explained.pop("notes") == [f"limits: planned for {gpu_of(listed())['description']}, as {path} describes it"]
     native = load(device=explained["device"], cache_dir="").explain()
     assert explained["kernels"] == native["kernels"] and explained["values"] == native["values"]
@@ -73,6 +76,13 @@ def test_a_lesser_device_runs_under_its_limits(save):
     model = assert_matches_eager(DOUBLES, [X], device="vulkan", limits=phone)
     assert "float64" in model.explain()["cpu_nodes"][0]["reason"]
     assert "this device has" not in notes_of(model)
+
+
+@pytest.mark.parametrize(("family", "has_textures"), [("adreno", True), ("mali", False), ("nvidia", False)])
+def test_the_family_decides_the_storage(save, family, has_textures):
+    model = load(limits=save(family=family))
+    assert family in model.explain()["costs"].lower()
+    assert bool(textures_of(model)) == has_textures
 
 
 def test_what_the_device_lacks_is_noted(save):
@@ -188,6 +198,15 @@ def test_tuning_saves_what_it_reports(tuned):
     gpu = gpu_of(pumice.devices(cache_dir=folder))
     assert gpu["measured_costs"] == tuned["measured_costs"] and gpu["costs"].startswith("measured")
     assert gpu_of(listed())["measured_costs"] is None and gpu_of(listed())["costs"].startswith("estimates")
+
+
+def test_a_profile_changes_the_plan_here_and_elsewhere(edit_profile, tmp_path):
+    folder = edit_profile(r"buffer [ \d]+", "buffer 9000 9000 27000 90000\ntexture_2d 1000 1000 3000 10000")
+    model = assert_matches_eager(PRODUCTS, [X], device="vulkan:0", cache_dir=folder)
+    assert textures_of(model) and model.explain()["costs"].startswith("measured")
+    assert not textures_of(load(limits=save_list(listed(), tmp_path), cache_dir=folder))
+    elsewhere = load(limits=save_list(pumice.devices(cache_dir=folder), tmp_path), cache_dir="")
+    assert textures_of(elsewhere) == textures_of(model)
 
 
 def test_the_command_tunes(tmp_path):
