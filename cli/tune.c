@@ -11,17 +11,18 @@ static double member_number(json_object *object, const char *key) {
 
 static void print_costs(json_object *costs) {
   static const char *const kinds[] = {"buffer", "texture_2d", "texture_3d"};
+  static const char *const members[] = {"read_byte", "write_byte", "strided_read_byte", "access"};
   printf("One more dispatch takes %.2f us.\n\n", member_number(costs, "dispatch") / 1e3);
-  printf("%-12s%12s%12s%14s%20s\n", "storage", "read GB/s", "write GB/s", "strided GB/s", "cached loads/ns");
+  printf("%-12s%14s%14s%14s%14s\n", "picoseconds", "read byte", "written byte", "strided byte", "access");
   for (int i = 0; i < COUNT_OF(kinds); i++) {
     json_object *kind = member(costs, kinds[i]);
     if (!kind) {
-      printf("%-12s%12s\n", kinds[i], "not measured");
+      printf("%-12s%14s\n", kinds[i], "not measured");
       continue;
     }
-    printf("%-12s%12.1f%12.1f%14.1f%20.2f\n", kinds[i], 1 / member_number(kind, "read_byte"),
-           1 / member_number(kind, "write_byte"), 1 / member_number(kind, "strided_read_byte"),
-           1 / member_number(kind, "access"));
+    printf("%-12s", kinds[i]);
+    for (int j = 0; j < COUNT_OF(members); j++) printf("%14.3f", member_number(kind, members[j]) * 1e3);
+    putchar('\n');
   }
 }
 

@@ -147,14 +147,19 @@ static int64_t choose_side(pm_tuner *tuner) {
 
 static double clamp(double value, double least, double most) { return fmin(fmax(value, least), most); }
 
-/* Differences magnify noise, so each is held to what is plausible beside the plain copy. */
+static double without_accesses(double cost, double accesses) { return fmax(cost - accesses, cost / 4); }
+
+/* Differences magnify noise, so each is held to what is plausible beside the plain copy. The planner counts an access
+ * for each vector, or for each lane if they lie apart, on top of the bytes. */
 static pm_storage_costs solve(const double per_byte[PROBES]) {
   const double vector_bytes = PM_TEXEL * sizeof(float);
   double copy = per_byte[COPY], read = clamp(per_byte[TWO_READS] - copy, 0.25 * copy, 0.75 * copy);
-  pm_storage_costs costs = {.read_byte = read,
-                            .write_byte = copy - read,
-                            .strided_read_byte = fmax(per_byte[ACROSS] - copy, read),
-                            .access = fmax(per_byte[CACHED] - copy, read) / NEIGHBOURS * vector_bytes};
+  double strided = fmax(per_byte[ACROSS] - copy, read), access = fmax(per_byte[CACHED] - copy, read) / NEIGHBOURS;
+  pm_storage_costs costs = {.read_byte = without_accesses(read, access),
+                            .write_byte = without_accesses(copy - read, access),
+                            .strided_read_byte = without_accesses(strided, PM_TEXEL * access),
+                            .access = access * vector_bytes};
+  costs.strided_read_byte = fmax(costs.strided_read_byte, costs.read_byte);
   for (int i = 0; i < PM_VK_COST_MEMBERS; i++) {
     double *cost = pm_vk_cost_member(&costs, i);
     *cost = clamp(*cost, PM_VK_LEAST_COST, PM_VK_MOST_COST);
