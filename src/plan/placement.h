@@ -13,6 +13,12 @@ typedef struct pm_placement {
 
 /* Places the values that have bytes reserved. `alignment` is a power of two. */
 pm_placement pm_place(pm_arena *arena, const pm_segment *segment, const int64_t *reserved, int64_t alignment);
+/* The same, with an alignment for each value, at which its room both starts and ends. */
+pm_placement pm_place_aligned(pm_arena *arena, const pm_segment *segment, const int64_t *reserved,
+                              const int64_t *alignments);
+/* The most bytes that are alive during any one kernel, which no placement can go below. `bytes` is by value id, as
+ * `reserved` is. */
+int64_t pm_peak_live_bytes(pm_arena *arena, const pm_segment *segment, const int64_t *bytes);
 
 /* Whether a back end keeps this value in the placed memory. */
 typedef bool (*pm_value_filter)(const pm_value *value);

@@ -82,8 +82,32 @@ static void random_lifetimes_never_clash_and_stay_near_the_peak(void **state) {
     pm_placement placement = pm_place(*state, &segment, reserved, ALIGNMENT);
     assert_sound(&segment, &placement);
     int64_t peak = peak_of_live_bytes(&segment, reserved);
-    assert_in_range(placement.total_bytes, peak, peak + peak / 4);
+    assert_in_range(placement.total_bytes, peak, peak + peak / 8);
+    for (int i = 0; i < counts[round]; i++) reserved[i] = pm_round_up(reserved[i], ALIGNMENT);
+    assert_int_equal(pm_peak_live_bytes(*state, &segment, reserved), peak);
   }
+}
+
+/* Largest first puts the two ends of this chain at 0, and then has to stack all of the middle on them. */
+static void an_order_that_wastes_memory_is_replaced(void **state) {
+  pm_segment segment = {0};
+  const int64_t reserved[] = {4096, 3072, 3072, 4096};
+  for (int i = 0; i < PM_COUNT_OF(reserved); i++) add_value(*state, &segment, i, i + 1);
+  pm_placement placement = pm_place(*state, &segment, reserved, ALIGNMENT);
+  assert_sound(&segment, &placement);
+  assert_int_equal(placement.total_bytes, 4096 + 3072);
+}
+
+static void no_neighbour_enters_a_coarsely_aligned_room(void **state) {
+  pm_segment segment = {0};
+  const int64_t reserved[] = {5000, 1100, 64, 900}, alignments[] = {ALIGNMENT, 1024, ALIGNMENT, 1024};
+  for (int i = 0; i < PM_COUNT_OF(reserved); i++) add_value(*state, &segment, 0, 1);
+  pm_placement placement = pm_place_aligned(*state, &segment, reserved, alignments);
+  for (int i = 0; i < PM_COUNT_OF(reserved); i++) {
+    assert_int_equal(placement.offsets[i] % alignments[i], 0);
+    placement.reserved[i] = pm_round_up(reserved[i], alignments[i]);
+  }
+  assert_sound(&segment, &placement);
 }
 
 static bool is_temporary(const pm_value *value) { return value->role == PM_VALUE_TEMPORARY; }
@@ -118,6 +142,8 @@ int main(void) {
       cmocka_unit_test(a_chain_needs_two_values),
       cmocka_unit_test(nothing_reserved_needs_nothing),
       cmocka_unit_test(random_lifetimes_never_clash_and_stay_near_the_peak),
+      cmocka_unit_test(an_order_that_wastes_memory_is_replaced),
+      cmocka_unit_test(no_neighbour_enters_a_coarsely_aligned_room),
       cmocka_unit_test(creeping_sizes_seldom_need_a_new_placement),
   };
   return cmocka_run_group_tests(tests, open_arena, close_arena);
