@@ -2,6 +2,7 @@
 #include "vulkan/executor.h"
 #include "vulkan/generate.h"
 #include "vulkan/limits_file.h"
+#include "vulkan/product.h"
 #include "vulkan/profile.h"
 #include "vulkan/program.h"
 #include "vulkan/vulkan_backend.h"
@@ -24,6 +25,10 @@ static const char *refusal(const pm_backend *backend, pm_arena *arena, const pm_
 static pm_dtype stored_dtype(const pm_backend *backend, pm_dtype dtype, bool half_precision) {
   (void)backend;
   return pm_vk_stored_dtype(dtype, half_precision);
+}
+
+static bool weights_fit_texture(const pm_backend *backend, const pm_kernel *kernel) {
+  return pm_vk_weights_fit_texture(pm_vk_planning_limits(self_of(backend)->device), kernel);
 }
 
 static const void *compile(const pm_backend *backend, pm_arena *arena, pm_segment *segment) {
@@ -93,14 +98,16 @@ const pm_backend *pm_vulkan_open(pm_arena *arena, const pm_vulkan_options *optio
                             .writes_outputs_last = true,
                             .pack = PM_VK_LANES,
                             .textures = {.extent[PM_IN_TEXTURE_2D] = limits->texture_extent,
+                                         .extent[PM_IN_TEXTURE_3D] = limits->texture_extent_3d,
                                          .loaded = limits->sampled_images,
-                                         .stored = limits->storage_images},
+                                         .stored = limits->storage_images,
+                                         .constants = true},
                             .costs = pm_vk_costs_for(arena, device),
                             .max_value_bytes = limits->buffer_range,
                             .row_piece = PM_VK_ROW_PIECE,
                             .refusal = refusal,
                             .stored_dtype = stored_dtype,
-
+                            .weights_fit_texture = weights_fit_texture,
                             .compile = compile,
                             .widen = widen,
                             .create_executor = create_executor,

@@ -86,11 +86,13 @@ static const char *access_of(const pm_vk_dispatch *dispatch, const pm_vk_operand
 
 static void declare_texture(pm_text *source, const pm_vk_operand *operand, int number) {
   const char *format = operand->value->representation.dtype == PM_FLOAT16 ? "rgba16f" : "rgba32f";
-  int binding = operand->binding;
+  int binding = operand->binding,
+      sides = pm_storage_kind_of(&operand->value->representation) == PM_IN_TEXTURE_3D ? 3 : 2;
   if (operand->written) {
-    pm_text_printf(source, "layout(binding = %d, %s) uniform writeonly image2D t%d;\n", binding, format, number);
+    pm_text_printf(source, "layout(binding = %d, %s) uniform writeonly image%dD t%d;\n", binding, format, sides,
+                   number);
   } else {
-    pm_text_printf(source, "layout(binding = %d) uniform sampler2D t%d;\n", binding, number);
+    pm_text_printf(source, "layout(binding = %d) uniform sampler%dD t%d;\n", binding, sides, number);
   }
 }
 

@@ -1,12 +1,13 @@
-/* Lays a program's constants out in a few large buffers, packs them, and uploads them. */
-#include <stdatomic.h>
+/* Lays a program's constants out in a few large allocations, and uploads them. */
 #include <string.h>
 
 #include "base/checked.h"
-#include "reference/reference.h"
+#include "vulkan/packing.h"
 #include "vulkan/program.h"
 
-enum { BUFFER_BYTES = 1 << 28, BATCH_BYTES = 1 << 25, TASK_ELEMENTS = 1 << 16 };
+enum { ALLOCATION_BYTES = 1 << 28, BATCH_BYTES = 1 << 25 };
+
+/* ---- Buffers ---- */
 
 typedef struct entry {
   const pm_vk_operand *operand;
@@ -35,7 +36,7 @@ static entry *place_together(layout *self, const pm_vk_operand *const *operands,
     total += pm_round_up(entries[i].bytes, self->alignment);
   }
   int last = self->buffer_bytes.count - 1;
-  if (last < 0 || self->buffer_bytes.items[last] + total > BUFFER_BYTES) {
+  if (last < 0 || self->buffer_bytes.items[last] + total > ALLOCATION_BYTES) {
     PM_PUSH(self->scratch, &self->buffer_bytes, 0);
     last++;
   }
@@ -48,81 +49,28 @@ static entry *place_together(layout *self, const pm_vk_operand *const *operands,
   return entries;
 }
 
-/* The entry of each operand that is a constant. */
+static bool is_constant_in(const pm_vk_operand *operand, bool texture) {
+  return operand->value->role == PM_VALUE_CONSTANT && operand->value->representation.texture == texture;
+}
+
+/* The entry of each operand that is a constant in a buffer. */
 static const entry **place_dispatch(layout *self, const pm_vk_dispatch *dispatch) {
   const entry **found = PM_NEW_ARRAY(self->scratch, const entry *, dispatch->operands.count);
   for (int binding = 0; binding < dispatch->shader.binding_count; binding++) {
     PM_LIST(const pm_vk_operand *) bound = {0};
     for (int i = 0; i < dispatch->operands.count; i++) {
       const pm_vk_operand *operand = &dispatch->operands.items[i];
-      if (operand->binding == binding && operand->value->role == PM_VALUE_CONSTANT)
-        PM_PUSH(self->scratch, &bound, operand);
+      if (operand->binding == binding && is_constant_in(operand, false)) PM_PUSH(self->scratch, &bound, operand);
     }
     const entry *entries = bound.count ? place_together(self, bound.items, bound.count) : NULL;
     for (int i = 0; i < bound.count; i++) found[bound.items[i] - dispatch->operands.items] = &entries[i];
   }
   for (int i = 0; i < dispatch->operands.count; i++) {
     const pm_vk_operand *operand = &dispatch->operands.items[i];
-    if (operand->binding == PM_VK_NO_BINDING && operand->value->role == PM_VALUE_CONSTANT)
+    if (operand->binding == PM_VK_NO_BINDING && is_constant_in(operand, false))
       found[i] = place_together(self, &operand, 1);
   }
   return found;
-}
-
-typedef struct packing {
-  pm_vk_piece piece;
-  int64_t count;
-  pm_dtype to;
-  const char *source;
-  char *target;
-  atomic_bool overflowed;
-} packing;
-
-static void pack_task(void *user, int64_t task, int worker) {
-  (void)worker;
-  packing *self = user;
-  const pm_vk_piece *piece = &self->piece;
-  int64_t from_size = (int64_t)pm_dtype_size(piece->node->dtype), to_size = (int64_t)pm_dtype_size(self->to);
-  for (int64_t at = task * TASK_ELEMENTS, end = pm_min(at + TASK_ELEMENTS, self->count), length; at < end;
-       at += length) {
-    int64_t run = at / piece->run, within = at % piece->run;
-    int64_t place = run / piece->row_runs * piece->row_pitch + run % piece->row_runs * piece->run_pitch + within;
-    const void *source = self->source + at * from_size;
-    void *target = self->target + (piece->first_element + place) * to_size;
-    length = pm_min(end - at, piece->run - within);
-    if (piece->node->dtype == self->to) {
-      memcpy(target, source, (size_t)(length * to_size));
-      continue;
-    }
-    if (!pm_floats_fit_half(source, length)) self->overflowed = true;
-    for (int64_t i = 0; i < length; i++) ((uint16_t *)target)[i] = pm_float_to_half(((const float *)source)[i]);
-  }
-}
-
-static void pack_piece(pm_arena *scratch, pm_thread_pool *pool, const pm_value *value, pm_vk_piece piece,
-                       void *target) {
-  pm_arena *evaluated = pm_arena_child(scratch);
-  packing job = {piece,
-                 pm_shape_count(&piece.node->shape, NULL),
-                 value->representation.dtype,
-                 pm_reference_evaluate(evaluated, piece.node),
-                 target,
-                 false};
-  PM_ASSERT(job.to == piece.node->dtype || (job.to == PM_FLOAT16 && piece.node->dtype == PM_FLOAT32));
-  pm_thread_pool_run(pool, pm_ceil_div(job.count, TASK_ELEMENTS), pack_task, &job);
-  pm_arena_destroy(evaluated);
-  if (job.overflowed) {
-    pm_raise(PM_ERROR_UNSUPPORTED, "the weights of %s (node '%s') are too large for fp16; load the model in fp32",
-             value->node->origin->op, value->node->origin->name);
-  }
-}
-
-static void pack_operand(pm_arena *scratch, pm_thread_pool *pool, const pm_vk_operand *operand, char *target) {
-  const pm_value *value = operand->value;
-  for (int i = 0; i < operand->pieces.count; i++) pack_piece(scratch, pool, value, operand->pieces.items[i], target);
-  if (operand->pieces.count) return;
-  int64_t count = pm_shape_count(&value->shape, NULL);
-  pack_piece(scratch, pool, value, (pm_vk_piece){value->node, 0, count, count, 1, count}, target);
 }
 
 /* Neighbours go up together, since each transfer waits for the device. Returns where the next batch starts. */
@@ -137,23 +85,24 @@ static int upload_batch(const layout *self, pm_thread_pool *pool, const pm_vk_pr
   }
   int64_t bytes = entries[end - 1]->offset + entries[end - 1]->bytes - start;
   pm_arena *batch = pm_arena_child(self->scratch);
-  char *packed = PM_NEW_ARRAY(batch, char, bytes);
+  const pm_vk_buffer *buffer = buffers[entries[first]->buffer];
+  char *packed =
+      buffer->mapped ? memset((char *)buffer->mapped + start, 0, (size_t)bytes) : PM_NEW_ARRAY(batch, char, bytes);
   for (int i = first; i < end; i++)
-    pack_operand(batch, pool, entries[i]->operand, packed + (entries[i]->offset - start));
-  pm_vk_buffer_write(batch, program->device, buffers[entries[first]->buffer], start, packed, bytes);
+    pm_vk_pack_operand(batch, pool, entries[i]->operand, packed + (entries[i]->offset - start));
+  if (!buffer->mapped) pm_vk_buffer_write(batch, program->device, buffer, start, packed, bytes);
   pm_arena_destroy(batch);
   return end;
 }
 
-void pm_vk_upload_constants(pm_arena *arena, pm_thread_pool *pool, pm_vk_program *program) {
-  pm_arena *scratch = pm_arena_child(arena);
+static void upload_buffers(pm_arena *arena, pm_arena *scratch, pm_thread_pool *pool, pm_vk_program *program) {
   layout self = {.scratch = scratch, .alignment = pm_vk_alignment(&program->device->limits), .placed.arena = scratch};
   const entry ***found = PM_NEW_ARRAY(scratch, const entry **, program->step_count);
   for (int k = 0; k < program->step_count; k++) found[k] = place_dispatch(&self, &program->steps[k].dispatch);
 
   const pm_vk_buffer **buffers = PM_NEW_ARRAY(scratch, const pm_vk_buffer *, self.buffer_bytes.count);
   for (int i = 0; i < self.buffer_bytes.count; i++) {
-    buffers[i] = pm_vk_buffer_create(arena, program->device, self.buffer_bytes.items[i], PM_VK_ON_DEVICE);
+    buffers[i] = pm_vk_buffer_create(arena, program->device, self.buffer_bytes.items[i], PM_VK_FOR_WEIGHTS);
   }
   for (int next = 0; next < self.entries.count;) {
     pm_raise_if_cancelled(program->segment->options->cancel);
@@ -167,5 +116,77 @@ void pm_vk_upload_constants(pm_arena *arena, pm_thread_pool *pool, pm_vk_program
       if (place) step->constants[i] = (pm_vk_range){buffers[place->buffer], place->offset, place->bytes};
     }
   }
+}
+
+/* ---- Textures ---- */
+
+typedef struct texture_entry {
+  const pm_vk_operand *operand;
+  pm_vk_texture *texture;
+} texture_entry;
+
+typedef PM_LIST(texture_entry) texture_list;
+
+/* One for each value, however many steps read it. */
+static texture_list create_textures(pm_arena *arena, pm_arena *scratch, pm_vk_program *program) {
+  texture_list made = {0};
+  pm_table by_value = {.arena = scratch};
+  for (int k = 0; k < program->step_count; k++) {
+    pm_vk_step *step = &program->steps[k];
+    step->textures = PM_NEW_ARRAY(arena, const pm_vk_texture *, step->dispatch.operands.count);
+    for (int i = 0; i < step->dispatch.operands.count; i++) {
+      const pm_vk_operand *operand = &step->dispatch.operands.items[i];
+      if (!is_constant_in(operand, true)) continue;
+      void **slot = pm_table_slot(&by_value, &operand->value, sizeof(void *));
+      if (!*slot) {
+        *slot = pm_vk_texture_create(arena, program->device, &operand->value->representation, true);
+        PM_PUSH(scratch, &made, ((texture_entry){operand, *slot}));
+      }
+      step->textures[i] = *slot;
+    }
+  }
+  return made;
+}
+
+/* Gives one allocation to as many as fill it. Returns where the next starts. */
+static int bind_textures(pm_arena *arena, const pm_vk_device *device, texture_list list, int first) {
+  int64_t bytes = 0, most = pm_min(ALLOCATION_BYTES, device->limits.allocation_bytes);
+  uint32_t types = UINT32_MAX;
+  int end = first;
+  for (; end < list.count; end++) {
+    pm_vk_texture *texture = list.items[end].texture;
+    texture->offset = pm_round_up(bytes, (int64_t)texture->needs.alignment);
+    if (end > first && texture->offset + texture->bytes > most) break;
+    bytes = texture->offset + texture->bytes;
+    types &= texture->needs.memoryTypeBits;
+  }
+  const pm_vk_memory *memory = pm_vk_texture_memory_create(arena, device, bytes, types);
+  for (int i = first; i < end; i++)
+    pm_vk_texture_bind(arena, device, list.items[i].texture, memory, list.items[i].texture->offset);
+  return end;
+}
+
+/* Only the driver knows how texels lie, so they are staged on every device. */
+static void upload_textures(pm_arena *arena, pm_arena *scratch, pm_thread_pool *pool, pm_vk_program *program) {
+  texture_list list = create_textures(arena, scratch, program);
+  if (!list.count) return;
+  for (int next = 0; next < list.count;) next = bind_textures(arena, program->device, list, next);
+  int64_t largest = 0;
+  for (int i = 0; i < list.count; i++) largest = pm_max(largest, pm_vk_texel_bytes(list.items[i].texture));
+  pm_vk_staging staging = pm_vk_staging_create(scratch, program->device, largest, PM_VK_FOR_UPLOAD);
+  for (int i = 0; i < list.count; i++) {
+    pm_raise_if_cancelled(program->segment->options->cancel);
+    pm_arena *packing = pm_arena_child(scratch);
+    char *texels = PM_NEW_ARRAY(packing, char, pm_vk_texel_bytes(list.items[i].texture));
+    pm_vk_pack_operand(packing, pool, list.items[i].operand, texels);
+    pm_vk_texture_write(&staging, list.items[i].texture, texels);
+    pm_arena_destroy(packing);
+  }
+}
+
+void pm_vk_upload_constants(pm_arena *arena, pm_thread_pool *pool, pm_vk_program *program) {
+  pm_arena *scratch = pm_arena_child(arena);
+  upload_buffers(arena, scratch, pool, program);
+  upload_textures(arena, scratch, pool, program);
   pm_arena_destroy(scratch);
 }

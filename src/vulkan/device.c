@@ -4,6 +4,7 @@
 #include "vulkan/instance.h"
 #include "vulkan/limits_file.h"
 #include "vulkan/profile.h"
+#include "vulkan/work.h"
 
 /* -1 only for PM_VULKAN_BEST_HARDWARE. */
 static int choose_number(const pm_vk_instance *instance, int wanted) {
@@ -86,6 +87,7 @@ const pm_vk_device *pm_vk_device_open(pm_arena *arena, const pm_vulkan_options *
   } else {
     device->limits.profile = pm_vk_profile_read(arena, device->cache_dir, &device->properties, notes);
   }
+  device->submission_work = pm_vk_submission_work(device);
   create_device(arena, device, &capabilities);
   pm_arena_destroy(scratch);
   return device;

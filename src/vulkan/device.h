@@ -52,7 +52,8 @@ typedef struct pm_vk_device {
   pm_vk_subgroup_request subgroup_request;
   const struct pm_vk_saved_device *imitated; /* from a limits file, or NULL; see limits_file.h */
   int number;
-  const char *cache_dir; /* may be NULL */
+  double submission_work; /* the most in one submission; see work.h */
+  const char *cache_dir;  /* may be NULL */
   uint32_t queue_family;
   VkQueue queue;
   pthread_mutex_t *queue_lock;

@@ -6,15 +6,15 @@
 #include "vulkan/workspace.h"
 
 enum { IN, OUT, DIRECTIONS };
-/* Past this, tensors from the host go in pieces, and not in the call's one submission. */
-enum { MOST_STAGED_BYTES = 1 << 28, IN_PIECES = -1 };
+/* Past this, tensors from the host go in pieces, and not in the call's own submissions. */
+enum { MOST_STAGED_BYTES = 1 << 28, IN_PIECES = -1, UNSTAGED = -2 };
 
 /* An input or output, with the copy that is recorded for it. */
 typedef struct port {
   const pm_value *value;
-  int number;             /* among the call's inputs or outputs */
-  int64_t staging_offset; /* or IN_PIECES */
-  const pm_vk_buffer *buffer;
+  int number;                 /* among the call's inputs or outputs */
+  int64_t staging_offset;     /* or IN_PIECES, or UNSTAGED where the host uses the value's home */
+  const pm_vk_buffer *buffer; /* the other end of the copy, or the home if there is none */
   uint64_t buffer_serial;
   int64_t bytes;
 } port;
@@ -62,14 +62,22 @@ typedef struct growth {
   bool tight; /* only for these sizes, with nothing to spare */
 } growth;
 
-static void lay_out_staging(const executor *self, transfers *side, const pm_placement *placement) {
+static void lay_out_staging(executor *self, int direction) {
+  transfers *side = &self->transfers[direction];
   int64_t most = pm_min(MOST_STAGED_BYTES, self->program->device->limits.allocation_bytes);
   *side = (transfers){.ports = side->ports};
   for (int i = 0; i < side->ports.count; i++) {
     port *at = &side->ports.items[i];
-    int64_t bytes = pm_round_up(placement->reserved[at->value->id], PM_DATA_ALIGNMENT);
-    at->staging_offset = side->staging_bytes + bytes <= most ? side->staging_bytes : IN_PIECES;
-    if (at->staging_offset != IN_PIECES) side->staging_bytes += bytes;
+    const pm_vk_memory *home = self->workspace->homes[at->value->id].buffer->memory;
+    int64_t bytes = pm_round_up(self->workspace->placement.reserved[at->value->id], PM_DATA_ALIGNMENT);
+    if (direction == IN ? home->mapped != NULL : home->quick_to_read) {
+      at->staging_offset = UNSTAGED;
+    } else if (side->staging_bytes + bytes > most) {
+      at->staging_offset = IN_PIECES;
+    } else {
+      at->staging_offset = side->staging_bytes;
+      side->staging_bytes += bytes;
+    }
   }
 }
 
@@ -83,9 +91,8 @@ static void replace_workspace(void *user) {
   pm_placement placement = pm_placement_grow(arena, &old, self->program->segment, pm_vk_is_placed,
                                              wanted->call->symbols, pm_vk_alignment(&self->program->device->limits));
   pm_arena_destroy(old_arena);
-  for (int direction = 0; direction < DIRECTIONS; direction++)
-    lay_out_staging(self, &self->transfers[direction], &placement);
   self->workspace = pm_vk_workspace_create(arena, self->program, &placement, wanted->call->inputs);
+  for (int direction = 0; direction < DIRECTIONS; direction++) lay_out_staging(self, direction);
 }
 
 static void set_sizes(executor *self, const pm_segment_call *call) {
@@ -119,8 +126,8 @@ static void record_transfers(executor *self, int direction) {
     pm_vk_barrier(device, buffer, last_run, VK_PIPELINE_STAGE_TRANSFER_BIT | VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT);
   for (int i = 0; i < side->ports.count; i++) {
     const port *at = &side->ports.items[i];
-    if (!at->bytes || at->buffer == side->pieces.buffer) continue;
     pm_vk_range home = self->workspace->homes[at->value->id];
+    if (!at->bytes || at->buffer == side->pieces.buffer || at->buffer == home.buffer) continue;
     VkBuffer handles[] = {at->buffer->handle, home.buffer->handle};
     VkDeviceSize offsets[] = {at->buffer == side->staging ? (VkDeviceSize)at->staging_offset : 0,
                               (VkDeviceSize)home.offset};
@@ -135,6 +142,7 @@ static const pm_vk_buffer *staging_for(executor *self, int direction, const port
   const pm_vk_device *device = self->program->device;
   transfers *side = &self->transfers[direction];
   pm_vk_memory_use use = direction == IN ? PM_VK_FOR_UPLOAD : PM_VK_FOR_DOWNLOAD;
+  if (at->staging_offset == UNSTAGED) return self->workspace->homes[at->value->id].buffer;
   if (at->staging_offset == IN_PIECES) {
     if (!side->pieces.buffer)
       side->pieces = pm_vk_staging_create(self->workspace_arena, device, PM_VK_STAGING_BYTES, use);
@@ -159,7 +167,7 @@ static void prepare_transfers(executor *self, int direction, const pm_memory *te
   side->recorded = true;
 }
 
-static void copy_staged(const executor *self, int direction, const pm_memory *tensors) {
+static void copy_host_tensors(const executor *self, int direction, const pm_memory *tensors) {
   const transfers *side = &self->transfers[direction];
   for (int i = 0; i < side->ports.count; i++) {
     const port *at = &side->ports.items[i];
@@ -168,8 +176,9 @@ static void copy_staged(const executor *self, int direction, const pm_memory *te
     if (at->buffer == side->pieces.buffer) {
       if (direction == IN) pm_vk_staging_write(&side->pieces, home.buffer, home.offset, host, at->bytes);
       if (direction == OUT) pm_vk_staging_read(&side->pieces, home.buffer, home.offset, host, at->bytes);
-    } else if (at->buffer == side->staging && at->bytes) {
-      void *places[] = {host, (char *)side->staging->mapped + at->staging_offset};
+    } else if (at->bytes && (at->buffer == side->staging || at->buffer == home.buffer)) {
+      void *places[] = {host,
+                        (char *)at->buffer->mapped + (at->buffer == home.buffer ? home.offset : at->staging_offset)};
       memcpy(places[!direction], places[direction], (size_t)at->bytes);
     }
   }
@@ -184,16 +193,25 @@ static void raise_if_faulted(const executor *self) {
   pm_raise_out_of_range(bound->origin, fault.index, pm_index_evaluate(bound->as.bound.extent, self->symbols, NULL));
 }
 
+static void submit(const executor *self, int number) {
+  VkCommandBuffer buffers[3];
+  int count = 0;
+  if (number == 0) buffers[count++] = self->commands->buffers[IN];
+  buffers[count++] = self->workspace->submissions.items[number]->buffers[0];
+  if (number == self->workspace->submission_count - 1) buffers[count++] = self->commands->buffers[OUT];
+  pm_vk_commands_run(self->commands, buffers, count);
+}
+
 void pm_vk_executor_run(void *untyped, const pm_segment_call *call) {
   executor *self = untyped;
   set_sizes(self, call);
   prepare_transfers(self, IN, call->inputs);
   prepare_transfers(self, OUT, call->outputs);
-  copy_staged(self, IN, call->inputs);
-  pm_raise_if_cancelled(call->cancel);
-  VkCommandBuffer buffers[] = {self->commands->buffers[IN], self->workspace->commands->buffers[0],
-                               self->commands->buffers[OUT]};
-  pm_vk_commands_run(self->commands, buffers, PM_COUNT_OF(buffers));
-  raise_if_faulted(self);
-  copy_staged(self, OUT, call->outputs);
+  copy_host_tensors(self, IN, call->inputs);
+  for (int number = 0; number < self->workspace->submission_count; number++) {
+    pm_raise_if_cancelled(call->cancel);
+    submit(self, number);
+    raise_if_faulted(self);
+  }
+  copy_host_tensors(self, OUT, call->outputs);
 }

@@ -1,4 +1,4 @@
-/* Runs a program for one context: inputs in, the recorded steps, and outputs out, in one submission. */
+/* Runs a program for one context: inputs in, the recorded steps, and outputs out. A short call is one submission. */
 #ifndef PM_VULKAN_EXECUTOR_H
 #define PM_VULKAN_EXECUTOR_H
 

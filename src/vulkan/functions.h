@@ -85,9 +85,11 @@ typedef enum pm_vk_level { PM_VK_LOADER, PM_VK_INSTANCE, PM_VK_EXTENSION, PM_VK_
   X(DEVICE, CmdBindDescriptorSets)                    \
   X(DEVICE, CmdPushConstants)                         \
   X(DEVICE, CmdDispatch)                              \
+  X(DEVICE, CmdDispatchBase)                          \
   X(DEVICE, CmdDispatchIndirect)                      \
   X(DEVICE, CmdPipelineBarrier)                       \
   X(DEVICE, CmdCopyBuffer)                            \
+  X(DEVICE, CmdCopyBufferToImage)                     \
   X(DEVICE, CmdFillBuffer)                            \
   X(DEVICE, CmdUpdateBuffer)                          \
   X(DEVICE, CmdResetQueryPool)                        \

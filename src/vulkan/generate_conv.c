@@ -94,8 +94,7 @@ static void generate_implicit(pm_vk_writer *writer) {
   pm_vk_generate_product(writer, &product);
 }
 
-/* [tap, output channel] */
-static const pm_expr *pack_by_tap(pm_vk_writer *writer, const pm_index *taps) {
+static const pm_expr *pack_by_tap(pm_vk_writer *writer) {
   const pm_operand *weights = &writer->kernel->parts.items[0].weights;
   int rank = weights->shape.rank, order[PM_MAX_AXES] = {0};
   for (int i = 0; i < rank - 1; i++) order[i] = i + 2 < rank ? i + 2 : 1;
@@ -103,7 +102,7 @@ static const pm_expr *pack_by_tap(pm_vk_writer *writer, const pm_index *taps) {
   pm_vk_piece piece = {pm_build_permute((pm_node *)weights->constant, order), 0, outputs, pitch, 1, pitch};
   pm_vk_piece_list pieces = {0};
   PM_PUSH(writer->arena, &pieces, piece);
-  return pm_vk_add_packed_weights(writer, (pm_tuple){2, {taps, pm_index_constant(writer->pool, pitch)}}, pieces);
+  return pm_vk_add_packed_weights(writer, pieces);
 }
 
 static void generate_direct(pm_vk_writer *writer) {
@@ -124,7 +123,7 @@ static void generate_direct(pm_vk_writer *writer) {
   pm_vk_write_reader(&input, "load_input", kernel->operands[0].expr, (pm_scalar){0});
   weights.coords =
       part->weights.constant ? (pm_tuple){2, {position, output_channel}} : weight_coords(output_channel, &tap);
-  pm_vk_write_reader(&weights, "load_weights", part->weights.constant ? pack_by_tap(writer, taps) : part->weights.expr,
+  pm_vk_write_reader(&weights, "load_weights", part->weights.constant ? pack_by_tap(writer) : part->weights.expr,
                      (pm_scalar){0});
 
   pm_vk_define_turns(writer, taps);
@@ -132,12 +131,25 @@ static void generate_direct(pm_vk_writer *writer) {
   pm_vk_add_template(writer, "conv_direct");
 }
 
-void pm_vk_generate_conv(pm_vk_writer *writer) {
-  const pm_kernel *kernel = writer->kernel;
-  /* A product's vectors must not straddle groups. */
+/* A product's vectors must not straddle groups. */
+static bool is_a_product(const pm_kernel *kernel) {
   bool wide_groups =
       pm_index_proves_multiple(group_outputs(kernel), PM_VK_LANES) && weights_shape(kernel)->at[1]->min >= PM_VK_LANES;
-  if (kernel->anchor->as.conv.groups == 1 || wide_groups) {
+  return kernel->anchor->as.conv.groups == 1 || wide_groups;
+}
+
+/* For direct sums it is [tap, output channel]. */
+pm_tuple pm_vk_packed_conv_shape(const pm_kernel *kernel) {
+  const pm_index *outputs = weights_shape(kernel)->at[0], *channels = weights_shape(kernel)->at[1];
+  pm_index_pool *pool = outputs->pool;
+  pm_tuple taps = tap_shape(kernel, is_a_product(kernel) ? pm_vk_round_up(channels, PM_VK_LANES) : channels);
+  const pm_index *k = pm_shape_elements(pool, &taps);
+  if (!is_a_product(kernel)) return (pm_tuple){2, {k, pm_vk_round_up(outputs, PM_VK_LANES)}};
+  return pm_vk_packed_product_shape(pm_index_constant(pool, kernel->anchor->as.conv.groups), group_outputs(kernel), k);
+}
+
+void pm_vk_generate_conv(pm_vk_writer *writer) {
+  if (is_a_product(writer->kernel)) {
     generate_implicit(writer);
   } else {
     generate_direct(writer);

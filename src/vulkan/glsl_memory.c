@@ -6,7 +6,7 @@
 typedef struct address {
   pm_value *value;
   int operand;
-  const pm_index *row, *column;
+  const pm_index *layer, *row, *column;
 } address;
 
 const char *pm_vk_type(pm_vk_writer *writer, pm_dtype dtype) {
@@ -17,25 +17,30 @@ const char *pm_vk_type(pm_vk_writer *writer, pm_dtype dtype) {
 
 static address address_of(pm_vk_scope *scope, pm_value *value, const pm_tuple *coords, bool written) {
   const pm_representation *representation = &value->representation;
-  pm_tuple stored = pm_value_stored_shape(value), extents[2] = {{0}}, ordered[2] = {{0}};
+  enum { LAYER, ROW, COLUMN, SIDES };
+  pm_tuple stored = pm_value_stored_shape(value), extents[SIDES] = {{0}}, ordered[SIDES] = {{0}};
   for (int i = 0; i < stored.rank; i++) {
-    bool in_row = !representation->texture || i >= representation->row_axes;
-    pm_tuple_push(&extents[in_row], stored.at[i]);
-    pm_tuple_push(&ordered[in_row], coords->at[representation->order[i]]);
+    int side = COLUMN;
+    if (representation->texture && i < representation->row_axes) side = i < representation->layer_axes ? LAYER : ROW;
+    pm_tuple_push(&extents[side], stored.at[i]);
+    pm_tuple_push(&ordered[side], coords->at[representation->order[i]]);
   }
-  pm_index_pool *pool = scope->writer->pool;
-  return (address){value, pm_vk_operand_number(scope->writer, value, written),
-                   pm_shape_flatten(pool, &extents[0], &ordered[0]), pm_shape_flatten(pool, &extents[1], &ordered[1])};
+  const pm_index *along[SIDES];
+  for (int side = 0; side < SIDES; side++)
+    along[side] = pm_shape_flatten(scope->writer->pool, &extents[side], &ordered[side]);
+  return (address){value, pm_vk_operand_number(scope->writer, value, written), along[LAYER], along[ROW], along[COLUMN]};
 }
 
-static bool uses_lane(const address *at) {
-  return pm_index_uses_axis(at->row, PM_VK_LANE) || pm_index_uses_axis(at->column, PM_VK_LANE);
+static bool lanes_share_row(const address *at) {
+  return !pm_index_uses_axis(at->layer, PM_VK_LANE) && !pm_index_uses_axis(at->row, PM_VK_LANE);
 }
+
+static bool uses_lane(const address *at) { return !lanes_share_row(at) || pm_index_uses_axis(at->column, PM_VK_LANE); }
 
 /* The number of the aligned vector that the lanes make up, or NULL if they make up none. */
 static const pm_index *whole_vector(const address *at, int lanes) {
   const pm_index *stride = pm_index_stride(at->column, PM_VK_LANE), *first = pm_vk_at_lane(at->column, 0);
-  bool neighbours = stride && pm_index_is(stride, 1) && !pm_index_uses_axis(at->row, PM_VK_LANE);
+  bool neighbours = stride && pm_index_is(stride, 1) && lanes_share_row(at);
   return neighbours && pm_index_proves_multiple(first, lanes) ? pm_index_div_by(first, lanes) : NULL;
 }
 
@@ -45,8 +50,12 @@ static const char *words(pm_vk_scope *scope, const address *at, unsigned width, 
 }
 
 static const char *texel(pm_vk_scope *scope, const address *at, const char *x, int lane) {
-  return pm_format(scope->writer->arena, "t%d, ivec2(%s, %s)", at->operand, x,
-                   pm_vk_index(scope, pm_vk_at_lane(at->row, lane)));
+  pm_arena *arena = scope->writer->arena;
+  const char *y = pm_vk_index(scope, pm_vk_at_lane(at->row, lane));
+  if (pm_storage_kind_of(&at->value->representation) == PM_IN_TEXTURE_2D)
+    return pm_format(arena, "t%d, ivec2(%s, %s)", at->operand, x, y);
+  return pm_format(arena, "t%d, ivec3(%s, %s, %s)", at->operand, x, y,
+                   pm_vk_index(scope, pm_vk_at_lane(at->layer, lane)));
 }
 
 /* A load from before the start is under a guard that never holds, but GLSL refuses it all the same. */
@@ -167,15 +176,23 @@ const char *pm_vk_load(pm_vk_scope *scope, const pm_expr *load, const char *cons
   return guarded(scope, pm_vk_condition(scope, guards, 0), loaded, zero);
 }
 
+static const char *load_eight_halves(pm_vk_scope *scope, const address *at, const char *position) {
+  pm_arena *arena = scope->writer->arena;
+  if (!at->value->representation.texture) return words(scope, at, 4, position);
+  const char *first = texel(scope, at, pm_format(arena, "2 * (%s)", position), 0);
+  const char *second = texel(scope, at, pm_format(arena, "2 * (%s) + 1", position), 0);
+  return pm_format(arena, "uvec4(pack_halves(texelFetch(%s, 0)), pack_halves(texelFetch(%s, 0)))", first, second);
+}
+
 const char *pm_vk_load_halves(pm_vk_scope *scope, const pm_expr *load) {
   enum { LANES = 2 * PM_VK_LANES };
   if (load->kind != PM_EXPR_LOAD || load->arg_count || scope->lane_guards.count || !all_uniform(load->guards, LANES))
     return NULL;
-  if (load->value->representation.dtype != PM_FLOAT16 || load->value->representation.texture) return NULL;
+  if (load->value->representation.dtype != PM_FLOAT16) return NULL;
   address at = address_of(scope, load->value, &load->coords, false);
   const pm_index *vector = whole_vector(&at, LANES);
   if (!vector) return NULL;
-  const char *loaded = words(scope, &at, 4, load_position(scope, vector));
+  const char *loaded = load_eight_halves(scope, &at, load_position(scope, vector));
   return guarded(scope, pm_vk_condition(scope, load->guards, 0), loaded, "uvec4(0)");
 }
 

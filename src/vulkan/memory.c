@@ -7,23 +7,43 @@
 #include "base/checked.h"
 #include "vulkan/owned.h"
 
-enum { MAPPABLE = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT };
-
-static const struct {
-  VkMemoryPropertyFlags preferred, required;
-} MEMORY_FLAGS[] = {
-    [PM_VK_ON_DEVICE] = {VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT, 0},
-    [PM_VK_FOR_UPLOAD] = {MAPPABLE, MAPPABLE},
-    [PM_VK_FOR_DOWNLOAD] = {MAPPABLE | VK_MEMORY_PROPERTY_HOST_CACHED_BIT, MAPPABLE},
+enum {
+  LOCAL = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT,
+  MAPPABLE = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT,
+  CACHED = VK_MEMORY_PROPERTY_HOST_CACHED_BIT,
 };
 
-/* Drivers list plainer and faster types first, so the first match is the best. -1 if there is none. */
-static int find_memory_type(const pm_vk_device *device, uint32_t allowed_types, VkMemoryPropertyFlags flags) {
-  for (uint32_t type = 0; type < device->memory.memoryTypeCount; type++) {
-    if ((allowed_types >> type & 1) && (device->memory.memoryTypes[type].propertyFlags & flags) == flags)
-      return (int)type;
+/* The properties to look for, from the best to the least that will do. */
+typedef struct wishes {
+  int count;
+  VkMemoryPropertyFlags flags[4];
+} wishes;
+
+static const wishes UNMAPPED = {2, {LOCAL, 0}};
+
+static wishes wishes_for(const pm_vk_device *device, pm_vk_memory_use use) {
+  if (use == PM_VK_FOR_UPLOAD) return (wishes){1, {MAPPABLE}};
+  if (use == PM_VK_FOR_DOWNLOAD) return (wishes){2, {MAPPABLE | CACHED, MAPPABLE}};
+  if (!device->limits.shares_host_memory) return UNMAPPED;
+  if (use == PM_VK_FOR_WEIGHTS) return (wishes){3, {LOCAL | MAPPABLE, LOCAL, 0}};
+  return (wishes){4, {LOCAL | MAPPABLE | CACHED, LOCAL | MAPPABLE, LOCAL, 0}};
+}
+
+typedef struct memory_type {
+  int number;                    /* -1 if there is none */
+  VkMemoryPropertyFlags granted; /* the wish that it meets */
+} memory_type;
+
+/* Drivers list plainer and faster types first, so the first match is the best. */
+static memory_type find_memory_type(const pm_vk_device *device, uint32_t allowed_types, wishes wanted) {
+  for (int wish = 0; wish < wanted.count; wish++) {
+    VkMemoryPropertyFlags flags = wanted.flags[wish];
+    for (uint32_t type = 0; type < device->memory.memoryTypeCount; type++) {
+      if ((allowed_types >> type & 1) && (device->memory.memoryTypes[type].propertyFlags & flags) == flags)
+        return (memory_type){(int)type, flags};
+    }
   }
-  return -1;
+  return (memory_type){-1};
 }
 
 static void require_allocatable(const pm_vk_device *device, int64_t bytes) {
@@ -32,10 +52,16 @@ static void require_allocatable(const pm_vk_device *device, int64_t bytes) {
            device->limits.allocation_bytes);
 }
 
-static VkDeviceMemory allocate(pm_arena *arena, const pm_vk_device *device, VkDeviceSize bytes, uint32_t allowed_types,
-                               pm_vk_memory_use use, bool addressed) {
-  int type = find_memory_type(device, allowed_types, MEMORY_FLAGS[use].preferred);
-  if (type < 0) type = find_memory_type(device, allowed_types, MEMORY_FLAGS[use].required);
+static void map_memory(const pm_vk_device *device, int type, pm_vk_memory *memory) {
+  pm_vk_check(device->vk.MapMemory(device->handle, memory->handle, 0, VK_WHOLE_SIZE, 0, &memory->mapped),
+              "map a buffer");
+  memory_type staged = find_memory_type(device, UINT32_MAX, wishes_for(device, PM_VK_FOR_DOWNLOAD));
+  memory->quick_to_read = (device->memory.memoryTypes[type].propertyFlags & CACHED) || !(staged.granted & CACHED);
+}
+
+static const pm_vk_memory *allocate(pm_arena *arena, const pm_vk_device *device, VkDeviceSize bytes, memory_type found,
+                                    bool addressed) {
+  int type = found.number;
   if (type < 0) pm_raise(PM_ERROR_DEVICE, "the device has no memory of the kind that is needed");
 
   char action[64];
@@ -49,13 +75,38 @@ static VkDeviceMemory allocate(pm_arena *arena, const pm_vk_device *device, VkDe
   VkMemoryAllocateFlagsInfo flags = {.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO,
                                      .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT_KHR};
   if (addressed) info.pNext = &flags;
-  VkDeviceMemory *memory = PM_VK_OWNED(arena, device, DeviceMemory);
-  pm_vk_check(device->vk.AllocateMemory(device->handle, &info, NULL, memory), action);
-  return *memory;
+  VkDeviceMemory *handle = PM_VK_OWNED(arena, device, DeviceMemory);
+  pm_vk_check(device->vk.AllocateMemory(device->handle, &info, NULL, handle), action);
+  pm_vk_memory *memory = PM_NEW(arena, pm_vk_memory);
+  memory->handle = *handle;
+  if (found.granted & MAPPABLE) map_memory(device, type, memory);
+  return memory;
 }
 
-const pm_vk_buffer *pm_vk_buffer_create(pm_arena *arena, const pm_vk_device *device, int64_t bytes,
-                                        pm_vk_memory_use use) {
+const pm_vk_memory *pm_vk_texture_memory_create(pm_arena *arena, const pm_vk_device *device, int64_t bytes,
+                                                uint32_t types) {
+  require_allocatable(device, bytes);
+  return allocate(arena, device, (VkDeviceSize)bytes, find_memory_type(device, types, UNMAPPED), false);
+}
+
+static VkBuffer create_handle(pm_arena *arena, const pm_vk_device *device, int64_t bytes, bool addressed,
+                              VkMemoryRequirements *out_needs) {
+  VkBufferCreateInfo info = {
+      .sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
+      .size = (VkDeviceSize)bytes,
+      .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT |
+               VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT | VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
+               VK_BUFFER_USAGE_TRANSFER_DST_BIT,
+  };
+  if (addressed) info.usage |= VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT_KHR;
+  VkBuffer *handle = PM_VK_OWNED(arena, device, Buffer);
+  pm_vk_check(device->vk.CreateBuffer(device->handle, &info, NULL, handle), "make a buffer");
+  device->vk.GetBufferMemoryRequirements(device->handle, *handle, out_needs);
+  return *handle;
+}
+
+static const pm_vk_buffer *create_buffer(pm_arena *arena, const pm_vk_device *device, int64_t bytes,
+                                         pm_vk_memory_use use, uint32_t types) {
   static _Atomic uint64_t last_serial;
   const pm_vk_functions *vk = &device->vk;
   PM_ASSERT(bytes >= 0);
@@ -64,26 +115,14 @@ const pm_vk_buffer *pm_vk_buffer_create(pm_arena *arena, const pm_vk_device *dev
   buffer->bytes = pm_round_up(pm_max(bytes, 1), 16);
   buffer->serial = atomic_fetch_add(&last_serial, 1) + 1;
 
-  VkBufferCreateInfo info = {
-      .sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
-      .size = (VkDeviceSize)buffer->bytes,
-      .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT |
-               VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT | VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
-               VK_BUFFER_USAGE_TRANSFER_DST_BIT,
-  };
-  bool addressed = device->limits.addresses && use == PM_VK_ON_DEVICE;
-  if (addressed) info.usage |= VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT_KHR;
-  VkBuffer *handle = PM_VK_OWNED(arena, device, Buffer);
-  pm_vk_check(vk->CreateBuffer(device->handle, &info, NULL, handle), "make a buffer");
-  buffer->handle = *handle;
-
+  bool addressed = device->limits.addresses && (use == PM_VK_ON_DEVICE || use == PM_VK_FOR_WEIGHTS);
   VkMemoryRequirements needs;
-  vk->GetBufferMemoryRequirements(device->handle, buffer->handle, &needs);
-  VkDeviceMemory memory = allocate(arena, device, needs.size, needs.memoryTypeBits, use, addressed);
-  pm_vk_check(vk->BindBufferMemory(device->handle, buffer->handle, memory, 0), "give a buffer its memory");
-  if (use != PM_VK_ON_DEVICE) {
-    pm_vk_check(vk->MapMemory(device->handle, memory, 0, VK_WHOLE_SIZE, 0, &buffer->mapped), "map a buffer");
-  }
+  buffer->handle = create_handle(arena, device, buffer->bytes, addressed, &needs);
+  memory_type type = find_memory_type(device, needs.memoryTypeBits & types, wishes_for(device, use));
+  buffer->memory = allocate(arena, device, needs.size, type, addressed);
+  buffer->mapped = buffer->memory->mapped;
+  pm_vk_check(vk->BindBufferMemory(device->handle, buffer->handle, buffer->memory->handle, 0),
+              "give a buffer its memory");
   if (addressed) {
     VkBufferDeviceAddressInfoKHR which = {VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO_KHR, .buffer = buffer->handle};
     buffer->address = vk->GetBufferDeviceAddressKHR(device->handle, &which);
@@ -91,73 +130,23 @@ const pm_vk_buffer *pm_vk_buffer_create(pm_arena *arena, const pm_vk_device *dev
   return buffer;
 }
 
-pm_vk_texture *pm_vk_texture_create(pm_arena *arena, const pm_vk_device *device, pm_dtype dtype, int64_t width,
-                                    int64_t height) {
-  PM_ASSERT(dtype == PM_FLOAT32 || dtype == PM_FLOAT16);
-  PM_ASSERT(pm_min(width, height) >= 1 && pm_max(width, height) <= device->limits.texture_extent);
-  pm_vk_texture *texture = PM_NEW(arena, pm_vk_texture);
-  texture->format = dtype == PM_FLOAT16 ? VK_FORMAT_R16G16B16A16_SFLOAT : VK_FORMAT_R32G32B32A32_SFLOAT;
-  VkImageCreateInfo info = {
-      .sType = VK_STRUCTURE_TYPE_IMAGE_CREATE_INFO,
-      .imageType = VK_IMAGE_TYPE_2D,
-      .format = texture->format,
-      .extent = {(uint32_t)width, (uint32_t)height, 1},
-      .mipLevels = 1,
-      .arrayLayers = 1,
-      .samples = VK_SAMPLE_COUNT_1_BIT,
-      .tiling = VK_IMAGE_TILING_OPTIMAL,
-      .usage = VK_IMAGE_USAGE_SAMPLED_BIT | VK_IMAGE_USAGE_STORAGE_BIT,
-      .initialLayout = VK_IMAGE_LAYOUT_UNDEFINED,
-  };
-  VkImage *image = PM_VK_OWNED(arena, device, Image);
-  pm_vk_check(device->vk.CreateImage(device->handle, &info, NULL, image), "make a texture");
-  texture->image = *image;
-  device->vk.GetImageMemoryRequirements(device->handle, texture->image, &texture->needs);
-  return texture;
+const pm_vk_buffer *pm_vk_buffer_create(pm_arena *arena, const pm_vk_device *device, int64_t bytes,
+                                        pm_vk_memory_use use) {
+  return create_buffer(arena, device, bytes, use, UINT32_MAX);
 }
 
-static VkImageView create_view(pm_arena *arena, const pm_vk_device *device, const pm_vk_texture *texture) {
-  VkImageViewCreateInfo info = {
-      .sType = VK_STRUCTURE_TYPE_IMAGE_VIEW_CREATE_INFO,
-      .image = texture->image,
-      .viewType = VK_IMAGE_VIEW_TYPE_2D,
-      .format = texture->format,
-      .subresourceRange = {.aspectMask = VK_IMAGE_ASPECT_COLOR_BIT, .levelCount = 1, .layerCount = 1},
-  };
-  VkImageView *view = PM_VK_OWNED(arena, device, ImageView);
-  pm_vk_check(device->vk.CreateImageView(device->handle, &info, NULL, view), "make a texture's view");
-  return *view;
+const pm_vk_buffer *pm_vk_joint_buffer_create(pm_arena *arena, const pm_vk_device *device, int64_t bytes,
+                                              uint32_t types) {
+  return create_buffer(arena, device, bytes, PM_VK_ON_DEVICE, types);
 }
 
-void pm_vk_textures_bind(pm_arena *arena, const pm_vk_device *device, pm_vk_texture *const *textures,
-                         const int64_t *offsets, int count, int64_t bytes) {
-  if (count == 0) return;
-  uint32_t allowed_types = UINT32_MAX;
-  for (int i = 0; i < count; i++) {
-    const VkMemoryRequirements *needs = &textures[i]->needs;
-    PM_ASSERT(offsets[i] >= 0 && offsets[i] % (int64_t)needs->alignment == 0);
-    PM_ASSERT(offsets[i] + (int64_t)needs->size <= bytes);
-    allowed_types &= needs->memoryTypeBits;
-  }
-  require_allocatable(device, bytes);
-  VkDeviceMemory memory = allocate(arena, device, (VkDeviceSize)bytes, allowed_types, PM_VK_ON_DEVICE, false);
-  for (int i = 0; i < count; i++) {
-    pm_vk_check(device->vk.BindImageMemory(device->handle, textures[i]->image, memory, (VkDeviceSize)offsets[i]),
-                "give a texture its memory");
-    textures[i]->view = create_view(arena, device, textures[i]);
-  }
-}
-
-VkSampler pm_vk_sampler_create(pm_arena *arena, const pm_vk_device *device) {
-  VkSamplerCreateInfo info = {
-      .sType = VK_STRUCTURE_TYPE_SAMPLER_CREATE_INFO,
-      .magFilter = VK_FILTER_NEAREST,
-      .minFilter = VK_FILTER_NEAREST,
-      .addressModeU = VK_SAMPLER_ADDRESS_MODE_CLAMP_TO_EDGE,
-      .addressModeV = VK_SAMPLER_ADDRESS_MODE_CLAMP_TO_EDGE,
-      .addressModeW = VK_SAMPLER_ADDRESS_MODE_CLAMP_TO_EDGE,
-  };
-  VkSampler *sampler = PM_VK_OWNED(arena, device, Sampler);
-  pm_vk_check(device->vk.CreateSampler(device->handle, &info, NULL, sampler), "make a sampler");
-  return *sampler;
+/* Buffers of one usage allow the same types, whatever their size. */
+bool pm_vk_buffers_can_join(pm_arena *scratch, const pm_vk_device *device, uint32_t types) {
+  pm_arena *arena = pm_arena_child(scratch);
+  VkMemoryRequirements needs;
+  create_handle(arena, device, 16, device->limits.addresses, &needs);
+  pm_arena_destroy(arena);
+  wishes wanted = wishes_for(device, PM_VK_ON_DEVICE);
+  memory_type joint = find_memory_type(device, needs.memoryTypeBits & types, wanted);
+  return joint.number >= 0 && joint.granted == find_memory_type(device, needs.memoryTypeBits, wanted).granted;
 }

@@ -1,19 +1,27 @@
-/* Buffers and textures. Each lasts as long as the arena that it was made in. */
+/* Allocations and buffers. Each lasts as long as the arena that it was made in. */
 #ifndef PM_VULKAN_MEMORY_H
 #define PM_VULKAN_MEMORY_H
 
 #include "vulkan/device.h"
 
 typedef enum pm_vk_memory_use {
-  PM_VK_ON_DEVICE,
+  PM_VK_ON_DEVICE,    /* mapped and coherent, if the device shares the host's memory */
+  PM_VK_FOR_WEIGHTS,  /* likewise, but the host only writes it */
   PM_VK_FOR_UPLOAD,   /* mapped and coherent */
   PM_VK_FOR_DOWNLOAD, /* mapped and coherent, and cached where the device has that */
 } pm_vk_memory_use;
+
+typedef struct pm_vk_memory {
+  VkDeviceMemory handle;
+  void *mapped;       /* may be NULL */
+  bool quick_to_read; /* it is mapped, and the host would read a staged copy no faster */
+} pm_vk_memory;
 
 /* Usable for storage, uniforms, indirect dispatches and transfers. `bytes` is at least what was asked for, and a
  * multiple of 16 above 0. */
 typedef struct pm_vk_buffer {
   VkBuffer handle;
+  const pm_vk_memory *memory; /* its own, which it fills */
   int64_t bytes;
   void *mapped;
   uint64_t address; /* on the device, if it has addresses */
@@ -22,6 +30,15 @@ typedef struct pm_vk_buffer {
 
 const pm_vk_buffer *pm_vk_buffer_create(pm_arena *arena, const pm_vk_device *device, int64_t bytes,
                                         pm_vk_memory_use use);
+
+/* `types` has a bit for each memory type that some textures can lie in. */
+const pm_vk_memory *pm_vk_texture_memory_create(pm_arena *arena, const pm_vk_device *device, int64_t bytes,
+                                                uint32_t types);
+/* Whether a buffer on the device loses nothing by lying in one of those types. */
+bool pm_vk_buffers_can_join(pm_arena *scratch, const pm_vk_device *device, uint32_t types);
+/* Such a buffer, whose memory can take the textures too. */
+const pm_vk_buffer *pm_vk_joint_buffer_create(pm_arena *arena, const pm_vk_device *device, int64_t bytes,
+                                              uint32_t types);
 
 enum { PM_VK_STAGING_BYTES = 16 << 20 };
 
@@ -38,29 +55,12 @@ void pm_vk_staging_write(const pm_vk_staging *staging, const pm_vk_buffer *buffe
 void pm_vk_staging_read(const pm_vk_staging *staging, const pm_vk_buffer *buffer, int64_t offset, void *data,
                         int64_t bytes);
 
-/* These three work through temporary objects in a child of `scratch`, and wait. They are ordered after earlier
- * submissions and before later ones. Staging goes in pieces of at most PM_VK_STAGING_BYTES. */
+/* These three use a mapped buffer directly, so no submission may be using it. Otherwise they work through temporary
+ * objects in a child of `scratch`, and wait. Staging goes in pieces of at most PM_VK_STAGING_BYTES. */
 void pm_vk_buffer_write(pm_arena *scratch, const pm_vk_device *device, const pm_vk_buffer *buffer, int64_t offset,
                         const void *data, int64_t bytes);
 void pm_vk_buffer_read(pm_arena *scratch, const pm_vk_device *device, const pm_vk_buffer *buffer, int64_t offset,
                        void *data, int64_t bytes);
 void pm_vk_buffer_clear(pm_arena *scratch, const pm_vk_device *device, const pm_vk_buffer *buffer);
-
-/* A 2-D image with four floats or halves in a texel, optimal tiling, and sampled and storage use. */
-typedef struct pm_vk_texture {
-  VkImage image;
-  VkImageView view; /* made by pm_vk_textures_bind */
-  VkFormat format;
-  VkMemoryRequirements needs;
-} pm_vk_texture;
-
-/* It has no memory yet. */
-pm_vk_texture *pm_vk_texture_create(pm_arena *arena, const pm_vk_device *device, pm_dtype dtype, int64_t width,
-                                    int64_t height);
-/* Makes one allocation of `bytes`, and puts each texture at its offset there. They may overlap. */
-void pm_vk_textures_bind(pm_arena *arena, const pm_vk_device *device, pm_vk_texture *const *textures,
-                         const int64_t *offsets, int count, int64_t bytes);
-/* A nearest sampler, for texelFetch. */
-VkSampler pm_vk_sampler_create(pm_arena *arena, const pm_vk_device *device);
 
 #endif

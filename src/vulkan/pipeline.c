@@ -61,6 +61,7 @@ static void create_pipeline(const batch *all, const job *work, VkShaderModule mo
   const pm_vk_device *device = all->device;
   VkComputePipelineCreateInfo info = {
       .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
+      .flags = VK_PIPELINE_CREATE_DISPATCH_BASE_BIT, /* a long kernel runs in ranges of workgroups */
       .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
                 .stage = VK_SHADER_STAGE_COMPUTE_BIT,
                 .module = module,

@@ -7,6 +7,11 @@ pm_vk_range pm_vk_operand_range(const pm_vk_workspace *workspace, const pm_vk_st
   return value->role == PM_VALUE_CONSTANT ? step->constants[number] : workspace->homes[value->id];
 }
 
+const pm_vk_texture *pm_vk_operand_texture(const pm_vk_workspace *workspace, const pm_vk_step *step, int number) {
+  const pm_value *value = step->dispatch.operands.items[number].value;
+  return value->role == PM_VALUE_CONSTANT ? step->textures[number] : workspace->textures[value->id];
+}
+
 pm_vk_range pm_vk_span(pm_vk_range a, pm_vk_range b) {
   if (!a.buffer) return b;
   int64_t start = pm_min(a.offset, b.offset);

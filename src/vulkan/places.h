@@ -6,6 +6,8 @@
 
 /* Where the operand, which is no texture, lives. */
 pm_vk_range pm_vk_operand_range(const pm_vk_workspace *workspace, const pm_vk_step *step, int number);
+/* The operand's texture, or NULL if it is in a buffer. */
+const pm_vk_texture *pm_vk_operand_texture(const pm_vk_workspace *workspace, const pm_vk_step *step, int number);
 /* The least range that holds both. `a` may have no buffer. */
 pm_vk_range pm_vk_span(pm_vk_range a, pm_vk_range b);
 

@@ -35,12 +35,43 @@ int64_t pm_vk_packed_weight_bytes(const pm_kernel *kernel) {
   return bytes;
 }
 
-const pm_expr *pm_vk_add_packed_weights(pm_vk_writer *writer, pm_tuple shape, pm_vk_piece_list pieces) {
+/* [batch, n, k], which suits every tile, so that one copy can serve kernels for different sizes. */
+pm_tuple pm_vk_packed_product_shape(const pm_index *batches, const pm_index *n, const pm_index *k) {
+  return (pm_tuple){3, {batches, pm_vk_round_up(n, PM_VK_LANES), pm_vk_round_up(k, PACKED_ROW_ALIGNMENT)}};
+}
+
+pm_tuple pm_vk_packed_shape(const pm_kernel *kernel) {
+  if (kernel->kind == PM_KERNEL_CONV) return pm_vk_packed_conv_shape(kernel);
+  const pm_index *k = kernel->parts.items[0].weights.shape.at[0], *n = pm_index_constant(k->pool, 0);
+  for (int p = 0; p < kernel->parts.count; p++)
+    n = pm_index_add(n, pm_vk_round_up(kernel->parts.items[p].weights.shape.at[1], PM_VK_LANES));
+  return pm_vk_packed_product_shape(pm_index_constant(k->pool, 1), n, k);
+}
+
+static bool fit_texture(const pm_vk_limits *limits, const pm_tuple *shape, pm_representation *representation) {
+  pm_texture_limits textures = {.extent[PM_IN_TEXTURE_2D] = limits->texture_extent};
+  return pm_fit_texture(&textures, PM_IN_TEXTURE_2D, shape, representation);
+}
+
+bool pm_vk_weights_fit_texture(const pm_vk_limits *limits, const pm_kernel *kernel) {
+  if (!kernel->parts.items[0].weights.constant) return false;
+  pm_tuple shape = pm_vk_packed_shape(kernel);
+  pm_representation representation = pm_dense_representation(kernel->anchor->dtype, shape.rank);
+  /* The driver pads a texture by an amount that only it knows. */
+  return pm_vk_packed_weight_bytes(kernel) <= limits->allocation_bytes / 2 &&
+         fit_texture(limits, &shape, &representation);
+}
+
+const pm_expr *pm_vk_add_packed_weights(pm_vk_writer *writer, pm_vk_piece_list pieces) {
   const pm_node *anchor = writer->kernel->anchor;
+  pm_tuple shape = pm_vk_packed_shape(writer->kernel);
   pm_value *value = PM_NEW(writer->arena, pm_value);
   *value = (pm_value){.id = -1, .role = PM_VALUE_CONSTANT, .dtype = anchor->dtype, .shape = shape, .node = anchor};
-  pm_value_represent(value,
-                     pm_dense_representation(pm_vk_stored_dtype(anchor->dtype, writer->half_precision), shape.rank));
+  pm_representation representation =
+      pm_dense_representation(pm_vk_stored_dtype(anchor->dtype, writer->half_precision), shape.rank);
+  if (writer->kernel->weights_in_texture) fit_texture(writer->limits, &shape, &representation);
+  PM_ASSERT(representation.texture == writer->kernel->weights_in_texture);
+  pm_value_represent(value, representation);
   int number = pm_vk_operand_number(writer, value, false);
   writer->dispatch.operands.items[number].pieces = pieces;
   return pm_expr_load(&writer->exprs, value);
@@ -57,11 +88,10 @@ static const pm_index *columns_before(const layout *self, int part) {
   return columns;
 }
 
-/* [batch, n, k], which suits every tile, so that one copy can serve kernels for different sizes. */
 static const pm_expr *pack_weights(const layout *self) {
   const pm_vk_product *product = self->product;
   const pm_kernel *kernel = self->writer->kernel;
-  int64_t row_pitch = pm_round_up(product->k->constant, PACKED_ROW_ALIGNMENT);
+  int64_t row_pitch = pm_vk_packed_shape(kernel).at[2]->constant;
   pm_vk_piece_list pieces = {0};
   for (int p = 0; p < kernel->parts.count; p++) {
     pm_vk_piece piece = {pm_build_permute((pm_node *)kernel->parts.items[p].weights.constant, product->weight_order),
@@ -72,8 +102,7 @@ static const pm_expr *pack_weights(const layout *self) {
                          row_pitch};
     PM_PUSH(self->writer->arena, &pieces, piece);
   }
-  pm_tuple shape = {3, {product->batches, self->n, pm_index_constant(self->writer->pool, row_pitch)}};
-  return pm_vk_add_packed_weights(self->writer, shape, pieces);
+  return pm_vk_add_packed_weights(self->writer, pieces);
 }
 
 static const pm_index *open_site(const layout *self, pm_vk_site *out_site) {

@@ -22,8 +22,14 @@ typedef struct pm_vk_product {
 
 void pm_vk_generate_product(pm_vk_writer *writer, const pm_vk_product *product);
 
-/* Adds an operand for packed weights of this shape, and returns a load of it. */
-const pm_expr *pm_vk_add_packed_weights(pm_vk_writer *writer, pm_tuple shape, pm_vk_piece_list pieces);
+/* The shape that the kernel's constant weights are packed to. Its last extent is a multiple of four. */
+pm_tuple pm_vk_packed_shape(const pm_kernel *kernel);
+pm_tuple pm_vk_packed_conv_shape(const pm_kernel *kernel);
+/* That of a product with these sizes. */
+pm_tuple pm_vk_packed_product_shape(const pm_index *batches, const pm_index *n, const pm_index *k);
+bool pm_vk_weights_fit_texture(const pm_vk_limits *limits, const pm_kernel *kernel);
+/* Adds an operand for the packed weights, and returns a load of it. */
+const pm_expr *pm_vk_add_packed_weights(pm_vk_writer *writer, pm_vk_piece_list pieces);
 /* At most what the kernel's constant weights take when they are packed. */
 int64_t pm_vk_packed_weight_bytes(const pm_kernel *kernel);
 /* Whether the kernel is a matmul whose time goes to reading its weights. */

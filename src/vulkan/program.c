@@ -4,6 +4,7 @@
 
 #include "base/table.h"
 #include "vulkan/generate.h"
+#include "vulkan/work.h"
 
 /* Copies what outlives the load out of the generator's arena. */
 static pm_vk_dispatch keep_dispatch(pm_arena *arena, pm_vk_dispatch dispatch) {
@@ -64,6 +65,13 @@ static pm_vk_dispatch generate_step(pm_arena *scratch, const pm_vk_program *prog
                         segment->options->half_precision, by_address);
 }
 
+static bool has_textures(const pm_vk_dispatch *dispatch) {
+  for (int i = 0; i < dispatch->operands.count; i++) {
+    if (dispatch->operands.items[i].value->representation.texture) return true;
+  }
+  return false;
+}
+
 const pm_vk_program *pm_vk_program_create(pm_arena *arena, const pm_vk_device *device, pm_thread_pool *pool,
                                           pm_segment *segment) {
   pm_arena *scratch = pm_arena_child(arena);
@@ -81,6 +89,9 @@ const pm_vk_program *pm_vk_program_create(pm_arena *arena, const pm_vk_device *d
     for (int i = 0; i < step->dispatch.bounds.count; i++)
       PM_PUSH(arena, &program->bounds, step->dispatch.bounds.items[i]);
     program->dynamic |= step->dispatch.sizes_binding != PM_VK_NO_BINDING;
+    step->element_work = pm_vk_element_work(scratch, segment->kernels.items[k]);
+    program->most_work += pm_vk_kernel_work(segment->kernels.items[k], step->element_work, NULL);
+    if (!program->sampler && has_textures(&step->dispatch)) program->sampler = pm_vk_sampler_create(arena, device);
   }
   compile_steps(arena, scratch, pool, program);
   pm_vk_upload_constants(arena, pool, program);

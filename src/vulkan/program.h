@@ -2,8 +2,8 @@
 #ifndef PM_VULKAN_PROGRAM_H
 #define PM_VULKAN_PROGRAM_H
 
-#include "vulkan/memory.h"
 #include "vulkan/shader.h"
+#include "vulkan/texture.h"
 
 typedef struct pm_vk_range {
   const pm_vk_buffer *buffer;
@@ -13,8 +13,10 @@ typedef struct pm_vk_range {
 typedef struct pm_vk_step {
   pm_vk_dispatch dispatch;
   pm_vk_pipeline pipeline;
-  pm_vk_range *constants; /* by operand, for those that are constants */
-  int first_site;         /* what a fault in its first BOUND records */
+  pm_vk_range *constants;         /* by operand, for those that are constants in buffers */
+  const pm_vk_texture **textures; /* and for those in textures */
+  double element_work;            /* see work.h */
+  int first_site;                 /* what a fault in its first BOUND records */
 } pm_vk_step;
 
 typedef struct pm_vk_program {
@@ -25,7 +27,9 @@ typedef struct pm_vk_program {
   pm_node_list bounds;         /* by site - 1 */
   pm_vk_ceiling_list ceilings; /* of all the steps, once each */
   int symbol_count;
-  bool dynamic; /* some shader or grid depends on symbols */
+  bool dynamic;      /* some shader or grid depends on symbols */
+  double most_work;  /* of all the steps, at the largest sizes */
+  VkSampler sampler; /* if it has textures */
 } pm_vk_program;
 
 /* Where tensors start: on a cache line, and where a binding can. */
@@ -44,7 +48,7 @@ void pm_vk_check_ceilings(const pm_vk_program *program, const int64_t *symbols);
 /* Raises PM_ERROR_UNSUPPORTED if the driver would cut a loop short at these sizes. */
 void pm_vk_program_check_loops(const pm_vk_program *program, const int64_t *symbols);
 
-/* Packs and uploads the constants of every step, and sets their `constants`. */
+/* Packs and uploads the constants of every step, and sets their `constants` and `textures`. */
 void pm_vk_upload_constants(pm_arena *arena, pm_thread_pool *pool, pm_vk_program *program);
 
 #endif

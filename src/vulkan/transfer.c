@@ -1,8 +1,8 @@
-/* Moves data between the host and buffers, outside any recorded plan. */
+/* Moves data between the host and the device, outside any recorded plan. */
 #include <string.h>
 
 #include "base/checked.h"
-#include "vulkan/memory.h"
+#include "vulkan/texture.h"
 
 static void order_memory(const pm_vk_commands *commands, VkPipelineStageFlags later_stages,
                          VkAccessFlags later_accesses) {
@@ -68,7 +68,12 @@ void pm_vk_staging_read(const pm_vk_staging *staging, const pm_vk_buffer *buffer
 
 void pm_vk_buffer_write(pm_arena *scratch, const pm_vk_device *device, const pm_vk_buffer *buffer, int64_t offset,
                         const void *data, int64_t bytes) {
+  PM_ASSERT(holds(buffer, offset, bytes));
   if (bytes == 0) return;
+  if (buffer->mapped) {
+    memcpy((char *)buffer->mapped + offset, data, (size_t)bytes);
+    return;
+  }
   pm_arena *arena = pm_arena_child(scratch);
   pm_vk_staging staging = pm_vk_staging_create(arena, device, bytes, PM_VK_FOR_UPLOAD);
   pm_vk_staging_write(&staging, buffer, offset, data, bytes);
@@ -77,7 +82,12 @@ void pm_vk_buffer_write(pm_arena *scratch, const pm_vk_device *device, const pm_
 
 void pm_vk_buffer_read(pm_arena *scratch, const pm_vk_device *device, const pm_vk_buffer *buffer, int64_t offset,
                        void *data, int64_t bytes) {
+  PM_ASSERT(holds(buffer, offset, bytes));
   if (bytes == 0) return;
+  if (buffer->memory->quick_to_read) {
+    memcpy(data, (const char *)buffer->mapped + offset, (size_t)bytes);
+    return;
+  }
   pm_arena *arena = pm_arena_child(scratch);
   pm_vk_staging staging = pm_vk_staging_create(arena, device, bytes, PM_VK_FOR_DOWNLOAD);
   pm_vk_staging_read(&staging, buffer, offset, data, bytes);
@@ -85,9 +95,49 @@ void pm_vk_buffer_read(pm_arena *scratch, const pm_vk_device *device, const pm_v
 }
 
 void pm_vk_buffer_clear(pm_arena *scratch, const pm_vk_device *device, const pm_vk_buffer *buffer) {
+  if (buffer->mapped) {
+    memset(buffer->mapped, 0, (size_t)buffer->bytes);
+    return;
+  }
   pm_arena *arena = pm_arena_child(scratch);
   const pm_vk_commands *commands = pm_vk_commands_create(arena, device, 1);
   device->vk.CmdFillBuffer(begin_transfer(commands), buffer->handle, 0, VK_WHOLE_SIZE, 0);
   finish_transfer(commands);
   pm_arena_destroy(arena);
+}
+
+static void change_layout(const pm_vk_commands *commands, const pm_vk_texture *texture, VkImageLayout from,
+                          VkImageLayout to) {
+  VkImageMemoryBarrier change = pm_vk_layout_change(texture, from, to);
+  change.srcAccessMask = VK_ACCESS_MEMORY_WRITE_BIT;
+  change.dstAccessMask = VK_ACCESS_MEMORY_READ_BIT | VK_ACCESS_MEMORY_WRITE_BIT;
+  commands->device->vk.CmdPipelineBarrier(commands->buffers[0], VK_PIPELINE_STAGE_ALL_COMMANDS_BIT,
+                                          VK_PIPELINE_STAGE_ALL_COMMANDS_BIT, 0, 0, NULL, 0, NULL, 1, &change);
+}
+
+/* Whole layers if `most_rows` make one, and else rows of one layer. Rows are counted through all the layers. */
+static VkBufferImageCopy next_piece(VkExtent3D whole, int64_t row, int64_t most_rows) {
+  int64_t y = row % whole.height, z = row / whole.height;
+  VkExtent3D extent = {whole.width, (uint32_t)pm_min(most_rows, whole.height - y),
+                       (uint32_t)pm_max(1, pm_min(most_rows / whole.height, whole.depth - z))};
+  return (VkBufferImageCopy){.imageSubresource = {.aspectMask = VK_IMAGE_ASPECT_COLOR_BIT, .layerCount = 1},
+                             .imageOffset = {0, (int32_t)y, (int32_t)z},
+                             .imageExtent = extent};
+}
+
+void pm_vk_texture_write(const pm_vk_staging *staging, const pm_vk_texture *texture, const void *texels) {
+  const VkImageLayout filling = VK_IMAGE_LAYOUT_TRANSFER_DST_OPTIMAL;
+  const pm_vk_commands *commands = staging->commands;
+  int64_t rows = (int64_t)texture->extent.height * texture->extent.depth, row_bytes = pm_vk_texel_bytes(texture) / rows;
+  PM_ASSERT(row_bytes <= staging->buffer->bytes);
+  for (int64_t row = 0, count; row < rows; row += count) {
+    VkBufferImageCopy piece = next_piece(texture->extent, row, staging->buffer->bytes / row_bytes);
+    count = (int64_t)piece.imageExtent.height * piece.imageExtent.depth;
+    memcpy(staging->buffer->mapped, (const char *)texels + row * row_bytes, (size_t)(count * row_bytes));
+    VkCommandBuffer buffer = begin_transfer(commands);
+    if (row == 0) change_layout(commands, texture, VK_IMAGE_LAYOUT_UNDEFINED, filling);
+    commands->device->vk.CmdCopyBufferToImage(buffer, staging->buffer->handle, texture->image, filling, 1, &piece);
+    if (row + count == rows) change_layout(commands, texture, filling, texture->layout);
+    finish_transfer(commands);
+  }
 }

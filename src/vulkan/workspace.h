@@ -1,5 +1,6 @@
 /* One context's memory for a program, and the commands that run the program in it. Both serve every size that the
- * memory has room for: sizes and grids are read from a buffer, so the commands are recorded once. */
+ * memory has room for: sizes and grids are read from a buffer, so the commands are recorded again only to cut a long
+ * call elsewhere. */
 #ifndef PM_VULKAN_WORKSPACE_H
 #define PM_VULKAN_WORKSPACE_H
 
@@ -12,16 +13,23 @@ typedef struct pm_vk_fault {
   int32_t site; /* 0 for none */
 } pm_vk_fault;
 
+typedef PM_LIST(struct pm_vk_launch) pm_vk_launch_list;
+
 typedef struct pm_vk_workspace {
+  pm_arena *arena;
   const pm_vk_program *program;
   pm_placement placement;   /* of the buffer values, as if in one allocation */
   pm_vk_range *homes;       /* by value id: where those are, and the resident inputs */
-  pm_vk_texture **textures; /* by value id */
-  VkSampler sampler;
+  pm_vk_texture **textures; /* by value id, for those that kernels store */
   /* The 64-bit symbols, and then three 32-bit group counts for each step. The commands copy the first to the second. */
   const pm_vk_buffer *host_sizes, *sizes;
   const pm_vk_buffer *fault;
-  pm_vk_commands *commands; /* its one buffer runs the steps */
+  const pm_vk_buffer *spill; /* NULL unless a step needs it */
+  pm_vk_launch_list launches;
+  /* Each has one buffer. The first `submission_count` run the steps, one after another. */
+  PM_LIST(const pm_vk_commands *) submissions;
+  int submission_count;
+
 } pm_vk_workspace;
 
 /* Whether the value is in the `placement`. */
@@ -30,10 +38,12 @@ bool pm_vk_is_placed(const pm_value *value);
 /* Raises PM_ERROR_UNSUPPORTED if the placement outgrows what the device can allocate or bind. */
 pm_vk_workspace *pm_vk_workspace_create(pm_arena *arena, const pm_vk_program *program, const pm_placement *placement,
                                         const pm_memory *inputs);
-void pm_vk_workspace_set_sizes(const pm_vk_workspace *workspace, const int64_t *symbols);
+void pm_vk_workspace_set_sizes(pm_vk_workspace *workspace, const int64_t *symbols);
 
-/* Binds every step's operands and records the commands. They expect transfers before and after them. */
-void pm_vk_record_steps(pm_arena *arena, const pm_vk_workspace *workspace);
+/* Sets `homes` and `textures` for the values that are neither constant nor resident. */
+void pm_vk_house_values(pm_vk_workspace *workspace);
+/* Makes the submissions suit these sizes. They expect transfers before the first and after the last. */
+void pm_vk_record_steps(pm_vk_workspace *workspace, const int64_t *symbols);
 /* Where the step's group counts are in `sizes`, in bytes. */
 int64_t pm_vk_grid_offset(const pm_vk_program *program, int step);
 /* Folds a count into x and y, since an axis may allow only 65,535 groups. */

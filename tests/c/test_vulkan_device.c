@@ -8,7 +8,8 @@
 
 static void buffers_keep_more_than_one_staging_piece(pm_arena *arena) {
   enum { OFFSET = 7, BYTES = 2 * PM_VK_STAGING_BYTES + 1001 };
-  const pm_vk_device *device = open_best_device(arena, NULL);
+  pm_vk_device *device = (pm_vk_device *)open_best_device(arena, NULL);
+  device->limits.shares_host_memory = false;
   const pm_vk_buffer *buffer = pm_vk_buffer_create(arena, device, OFFSET + BYTES + 1, PM_VK_ON_DEVICE);
   uint8_t *sent = pm_arena_data(arena, BYTES), *received = pm_arena_data(arena, BYTES + 2);
   for (int i = 0; i < BYTES; i++) sent[i] = (uint8_t)(1 + i % 251);
@@ -167,14 +168,21 @@ static void check_texture(pm_arena *arena, const pm_vk_device *device, const pm_
   for (int i = 0; i < CHANNELS; i++) assert_int_equal(words[i], first + i);
 }
 
+static pm_vk_texture *create_texture(pm_arena *arena, const pm_vk_device *device, pm_dtype dtype) {
+  pm_representation plain = {.dtype = dtype, .texture = true, .width = WIDTH, .height = HEIGHT};
+  return pm_vk_texture_create(arena, device, &plain, false);
+}
+
 static void textures_take_turns_in_one_memory(pm_arena *arena) {
   const pm_vk_device *device = open_best_device(arena, NULL);
-  pm_vk_texture *wide = pm_vk_texture_create(arena, device, PM_FLOAT32, WIDTH, HEIGHT);
-  pm_vk_texture *narrow = pm_vk_texture_create(arena, device, PM_FLOAT16, WIDTH, HEIGHT);
-  pm_vk_texture *apart = pm_vk_texture_create(arena, device, PM_FLOAT32, WIDTH, HEIGHT);
+  pm_vk_texture *wide = create_texture(arena, device, PM_FLOAT32), *narrow = create_texture(arena, device, PM_FLOAT16);
+  pm_vk_texture *apart = create_texture(arena, device, PM_FLOAT32);
   int64_t far = (int64_t)((wide->needs.size / apart->needs.alignment + 1) * apart->needs.alignment);
-  pm_vk_textures_bind(arena, device, (pm_vk_texture *[]){wide, narrow, apart}, (int64_t[]){0, 0, far}, 3,
-                      far + (int64_t)apart->needs.size);
+  const pm_vk_memory *memory = pm_vk_texture_memory_create(arena, device, far + apart->bytes,
+                                                           wide->needs.memoryTypeBits & narrow->needs.memoryTypeBits);
+  pm_vk_texture_bind(arena, device, wide, memory, 0);
+  pm_vk_texture_bind(arena, device, narrow, memory, 0);
+  pm_vk_texture_bind(arena, device, apart, memory, far);
   store_texture(arena, device, apart, "rgba32f", 70001);
   store_texture(arena, device, wide, "rgba32f", 50001);
   check_texture(arena, device, wide, 50001);

@@ -11,8 +11,8 @@
 /* clang-format on */
 
 #include "base/text.h"
-#include "vulkan/memory.h"
 #include "vulkan/pipeline.h"
+#include "vulkan/texture.h"
 
 typedef struct vulkan_test {
   void (*body)(pm_arena *arena);
