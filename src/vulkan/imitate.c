@@ -6,6 +6,7 @@
 #include "vulkan/generate.h"
 #include "vulkan/limit_table.h"
 #include "vulkan/limits_file.h"
+#include "vulkan/product.h"
 
 static pm_text *next_item(pm_text *list) {
   if (list->length) pm_text_printf(list, ", ");
@@ -83,6 +84,8 @@ static const char *check_textures(pm_arena *arena, const pm_vk_limits *limits, p
 static const char *check_kernel(pm_arena *arena, const pm_vk_limits *limits, const pm_kernel *kernel) {
   int sampled = limits->sampled_images - kernel->weights_in_texture;
   const char *reason = pm_vk_refusal(arena, limits, kernel);
+  if (!reason && kernel->weights_in_texture && !pm_vk_weights_fit_texture(limits, kernel))
+    reason = "its weights outgrow the device's textures";
   if (!reason) reason = check_textures(arena, limits, pm_kernel_loaded_values(arena, kernel), sampled);
   if (!reason) reason = check_textures(arena, limits, pm_kernel_stored_values(arena, kernel), limits->storage_images);
   return reason;
