@@ -4,7 +4,7 @@
 #include "tune/tuner.h"
 #include "vulkan/costs.h"
 
-enum { SHORT_CHAIN = 4, ADDED_LINKS = 12, ADDED_TINY_LINKS = 64, TINY_SIDE = 4, NEIGHBOURS = 8, MOST_TRIES = 3 };
+enum { SHORT_CHAIN = 4, ADDED_LINKS = 12, ADDED_TINY_LINKS = 64, TINY_SIDE = 4, NEIGHBOURS = 8, MOST_TRIES = 5 };
 enum { COPY, TWO_READS, ACROSS, CACHED, PROBES };
 
 static pm_node *add(pm_node *a, pm_node *b) { return pm_build_binary(PM_OP_ADD, a, b); }
@@ -72,18 +72,20 @@ static chain_pair create_pair(pm_arena *arena, pm_tuner *tuner, pm_storage_kind 
   return added_kernels == added_links && keeps_all_in(pm_chain_segment(pair.longer), kind) ? pair : (chain_pair){0};
 }
 
-/* Returns whether most calls took little more than the fastest, as they do when nothing else uses the device. */
-static bool time_steadily(const pm_chain *const *chains, int count, pm_timing *out_timings) {
-  const double most_spread = 1.3;
+/* Finds each chain's fastest call. Returns whether a second series of calls came close to each of those. */
+static bool time_steadily(const pm_chain *const *chains, int count, double *out_fastest) {
+  const double close = 1.1;
+  double runner_up[2 * PM_STORAGE_KINDS];
+  for (int i = 0; i < count; i++) out_fastest[i] = runner_up[i] = INFINITY;
   bool steady = false;
   for (int attempt = 0; attempt < MOST_TRIES && !steady; attempt++) {
     pm_timing timings[2 * PM_STORAGE_KINDS];
     pm_chains_time(chains, count, timings);
     steady = true;
     for (int i = 0; i < count; i++) {
-      if (attempt) timings[i].fastest = fmin(timings[i].fastest, out_timings[i].fastest);
-      out_timings[i] = timings[i];
-      steady &= timings[i].median <= most_spread * timings[i].fastest;
+      runner_up[i] = fmin(runner_up[i], fmax(out_fastest[i], timings[i].fastest));
+      out_fastest[i] = fmin(out_fastest[i], timings[i].fastest);
+      steady &= runner_up[i] <= close * out_fastest[i];
     }
   }
   return steady;
@@ -105,13 +107,13 @@ static void time_link(pm_tuner *tuner, pm_chain_recipe recipe, int added_links, 
     chains[count++] = pair.longer;
   }
   PM_ASSERT(places[PM_IN_BUFFER] == 0);
-  pm_timing timings[2 * PM_STORAGE_KINDS];
-  bool steady = time_steadily(chains, count, timings);
+  double fastest[2 * PM_STORAGE_KINDS];
+  bool steady = time_steadily(chains, count, fastest);
   tuner->was_noisy |= !steady && count > 2;
   for (pm_storage_kind kind = 0; kind < PM_STORAGE_KINDS; kind++) {
     out_times[kind] = 0;
     if (places[kind] < 0 || (kind != PM_IN_BUFFER && !steady)) continue;
-    double shorter = timings[places[kind]].fastest, longer = timings[places[kind] + 1].fastest;
+    double shorter = fastest[places[kind]], longer = fastest[places[kind] + 1];
     out_times[kind] = fmax(longer - shorter, longer / 4) / added_links;
   }
   pm_arena_destroy(scratch);
