@@ -73,8 +73,7 @@ static chain_pair create_pair(pm_arena *arena, pm_tuner *tuner, pm_storage_kind 
 }
 
 /* Finds each chain's fastest call. Returns whether a second series of calls came close to each of those. */
-static bool time_steadily(const pm_chain *const *chains, int count, double *out_fastest) {
-  const double close = 1.1;
+static bool time_steadily(const pm_tuner *tuner, const pm_chain *const *chains, int count, double *out_fastest) {
   double runner_up[2 * PM_STORAGE_KINDS];
   for (int i = 0; i < count; i++) out_fastest[i] = runner_up[i] = INFINITY;
   bool steady = false;
@@ -85,7 +84,7 @@ static bool time_steadily(const pm_chain *const *chains, int count, double *out_
     for (int i = 0; i < count; i++) {
       runner_up[i] = fmin(runner_up[i], fmax(out_fastest[i], timings[i].fastest));
       out_fastest[i] = fmin(out_fastest[i], timings[i].fastest);
-      steady &= runner_up[i] <= close * out_fastest[i];
+      steady &= runner_up[i] <= tuner->most_disagreement * out_fastest[i];
     }
   }
   return steady;
@@ -108,7 +107,7 @@ static void time_link(pm_tuner *tuner, pm_chain_recipe recipe, int added_links, 
   }
   PM_ASSERT(places[PM_IN_BUFFER] == 0);
   double fastest[2 * PM_STORAGE_KINDS];
-  bool steady = time_steadily(chains, count, fastest);
+  bool steady = time_steadily(tuner, chains, count, fastest);
   tuner->was_noisy |= !steady && count > 2;
   for (pm_storage_kind kind = 0; kind < PM_STORAGE_KINDS; kind++) {
     out_times[kind] = 0;

@@ -76,6 +76,7 @@ static void tune(pm_text *json, void *user) {
                       .limits = &gpu->limits,
                       .textures = &backend->textures,
                       .deadline = pm_tune_now() + seconds * 1e9,
+                      .most_disagreement = 1.1,
                       .cancel = r->tuning.cancel};
   gpu->limits.profile = &tuner->profile;
 

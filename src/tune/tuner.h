@@ -14,6 +14,7 @@ typedef struct pm_tuner {
   pm_texture_limits *textures;
   pm_vk_profile profile; /* the results; the limits point to it */
   double deadline;
+  double most_disagreement; /* the ratio between two timings of a chain, past which they are noise */
   bool ran_out_of_time, was_noisy;
   pm_cancel cancel;
 } pm_tuner;

@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "tune/tuner.h"
 #include "vulkan/costs.h"
 #include "vulkan/limit_table.h"
 #include "vulkan/profile.h"
@@ -63,6 +64,25 @@ static void a_win_counts_only_near_its_sizes(pm_arena *arena) {
   assert_int_equal(rows_of_tile(&limits, 65, 128, 128), 16);
 }
 
+/* The chains rely on the planner to keep each link one kernel, in the storage that is asked for. */
+static void every_kind_of_storage_can_be_measured(pm_arena *arena) {
+  pm_device *device;
+  assert_int_equal(pm_device_open(&(pm_device_options){sizeof(pm_device_options), "vulkan"}, &device), PM_OK);
+  pm_backend *backend = (pm_backend *)device->chain.items[0];
+  pm_tuner tuner = {arena,
+                    device,
+                    &pm_vk_device_of(backend)->limits,
+                    &backend->textures,
+                    .deadline = INFINITY,
+                    .most_disagreement = INFINITY};
+  pm_tune_costs(&tuner);
+  pm_device_release(device);
+  for (int kind = 0; kind < PM_STORAGE_KINDS; kind++) {
+    for (int i = 0; i < PM_VK_COST_MEMBERS; i++)
+      assert_true(pm_vk_is_cost(*pm_vk_cost_member(&tuner.profile.costs.of[kind], i)));
+  }
+}
+
 static void *allocate(void *live, size_t bytes) {
   ++*(atomic_long *)live;
   return malloc(bytes);
@@ -96,6 +116,7 @@ int main(void) {
       VULKAN_TEST(families_follow_the_vendor_and_the_size),
       VULKAN_TEST(only_a_clear_difference_changes_the_preferred_storage),
       VULKAN_TEST(a_win_counts_only_near_its_sizes),
+      VULKAN_TEST(every_kind_of_storage_can_be_measured),
       VULKAN_TEST(a_cancelled_tuning_leaves_nothing),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
