@@ -163,7 +163,7 @@ static void record_launch(recorder *self, const pm_vk_launch *launch) {
 static void record_start(const recorder *self) {
   const pm_vk_workspace *workspace = self->workspace;
   const pm_vk_program *program = workspace->program;
-  if (program->dynamic) {
+  if (workspace->host_sizes != workspace->sizes) {
     VkBufferCopy all = {0, 0, (VkDeviceSize)pm_vk_grid_offset(program, program->step_count)};
     self->device->vk.CmdCopyBuffer(self->buffer, workspace->host_sizes->handle, workspace->sizes->handle, 1, &all);
   }

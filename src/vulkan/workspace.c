@@ -36,8 +36,8 @@ pm_vk_workspace *pm_vk_workspace_create(pm_arena *arena, const pm_vk_program *pr
 
   if (program->dynamic) {
     int64_t bytes = pm_vk_grid_offset(program, program->step_count);
-    workspace->host_sizes = pm_vk_buffer_create(arena, device, bytes, PM_VK_FOR_UPLOAD);
-    workspace->sizes = pm_vk_buffer_create(arena, device, bytes, PM_VK_ON_DEVICE);
+    workspace->host_sizes = workspace->sizes = pm_vk_buffer_create(arena, device, bytes, PM_VK_ON_DEVICE);
+    if (!workspace->sizes->mapped) workspace->host_sizes = pm_vk_buffer_create(arena, device, bytes, PM_VK_FOR_UPLOAD);
   }
   if (program->bounds.count) {
     workspace->fault = pm_vk_buffer_create(arena, device, sizeof(pm_vk_fault), PM_VK_FOR_DOWNLOAD);

@@ -21,7 +21,8 @@ typedef struct pm_vk_workspace {
   pm_placement placement;   /* of the buffer values, as if in one allocation */
   pm_vk_range *homes;       /* by value id: where those are, and the resident inputs */
   pm_vk_texture **textures; /* by value id, for those that kernels store */
-  /* The 64-bit symbols, and then three 32-bit group counts for each step. The commands copy the first to the second. */
+  /* The 64-bit symbols, and then three 32-bit group counts for each step. The commands copy the first buffer to the
+   * second, unless the host can write that itself. */
   const pm_vk_buffer *host_sizes, *sizes;
   const pm_vk_buffer *fault;
   const pm_vk_buffer *spill; /* NULL unless a step needs it */

@@ -61,12 +61,12 @@ static void random_graphs_on_vulkan(void **state) {
   (void)state;
   check_seeds((pm_device *[]){test_open_device("vulkan", NULL), test_open_device("vulkan", "minimum")}, 2, 40);
 }
-/* Bindings are so small that most graphs outgrow them. */
+/* Bindings and submissions are so small that most graphs outgrow them. */
 static void random_graphs_on_vulkan_past_a_binding(void **state) {
   (void)state;
   pm_device *devices[] = {test_open_device("vulkan", NULL), test_open_device("vulkan", "minimum")};
-  shrink_bindings(devices[0], 256);
-  shrink_bindings(devices[1], 2048);
+  shrink_bindings(devices[0], 256)->submission_work = 1e4;
+  shrink_bindings(devices[1], 2048)->submission_work = 1e5;
   check_seed(devices, 2, 207); /* an integer convolution, whose padded input must not be stored */
   check_seeds(devices, 2, 20);
 }

@@ -191,6 +191,33 @@ static void textures_take_turns_in_one_memory(pm_arena *arena) {
   check_texture(arena, device, apart, 70001);
 }
 
+/* The staging holds less than a layer, and then more than two. */
+static void a_layered_texture_is_filled_in_pieces(pm_arena *arena) {
+  enum { DEPTH = 5, TEXELS = WIDTH * HEIGHT * DEPTH, ROW_BYTES = 16 * WIDTH };
+  const pm_vk_device *device = open_best_device(arena, NULL);
+  pm_vk_shader shader = shader_over_words(
+      arena, TEXELS, "layout(binding = 1) uniform sampler3D texels;",
+      pm_format(arena, "words[i] = uint(texelFetch(texels, ivec3(i %% %d, i / %d %% %d, i / %d), 0).w);", WIDTH, WIDTH,
+                HEIGHT, WIDTH * HEIGHT));
+  shader.binding_count = 2;
+  shader.bindings = (VkDescriptorType[]){VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, VK_DESCRIPTOR_TYPE_COMBINED_IMAGE_SAMPLER};
+  const pm_vk_pipeline *pipeline = create_pipelines(arena, device, &shader, 1);
+  pm_representation layered = {
+      .dtype = PM_FLOAT32, .texture = true, .layer_axes = 1, .width = WIDTH, .height = HEIGHT, .depth = DEPTH};
+  for (int rows = 2; rows <= 7; rows += 5) {
+    pm_vk_texture *texture = pm_vk_texture_create(arena, device, &layered, true);
+    pm_vk_texture_bind(arena, device, texture,
+                       pm_vk_texture_memory_create(arena, device, texture->bytes, texture->needs.memoryTypeBits), 0);
+    float channels[4 * TEXELS];
+    for (int i = 0; i < 4 * TEXELS; i++) channels[i] = (float)(rows + i);
+    pm_vk_staging staging = pm_vk_staging_create(arena, device, (int64_t)rows * ROW_BYTES, PM_VK_FOR_UPLOAD);
+    pm_vk_texture_write(&staging, texture, channels);
+    uint32_t words[TEXELS] = {0};
+    run_over_words(arena, device, (dispatch){&shader, pipeline, .texture = texture}, words, sizeof words);
+    for (int i = 0; i < TEXELS; i++) assert_int_equal(words[i], rows + 4 * i + 3);
+  }
+}
+
 static void open_device_99(void *arena) { pm_vk_device_open(arena, &(pm_vulkan_options){.number = 99}); }
 
 static void a_number_out_of_range_is_an_error(pm_arena *arena) {
@@ -262,6 +289,7 @@ int main(void) {
       VULKAN_TEST(subgroups_are_full_and_of_the_promised_size),
       VULKAN_TEST(matrices_multiply_where_the_limits_offer_them),
       VULKAN_TEST(textures_take_turns_in_one_memory),
+      VULKAN_TEST(a_layered_texture_is_filled_in_pieces),
       VULKAN_TEST(a_number_out_of_range_is_an_error),
       VULKAN_TEST(software_is_not_hardware),
       VULKAN_TEST(a_missing_driver_is_explained),

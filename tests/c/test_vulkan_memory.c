@@ -142,12 +142,68 @@ static void shared_memory_needs_no_staging(void **state) {
   if (!self->vulkan->limits.shares_host_memory) skip();
   test_case test = {build_chain, .options.storage = PM_STORAGE_BUFFER, .call_count = 2};
   assert_vulkan_computes(self->device, &test);
-  assert_int_equal(seen.copies, 0);
   assert_int_equal(seen.submissions, 2);
+  assert_vulkan_computes(self->device, &(test_case){build_softmax, &(uint32_t){2}});
+  assert_int_equal(seen.copies, 0);
 
   self->vulkan->limits.shares_host_memory = false;
   assert_vulkan_computes(self->device, &test);
   assert_int_equal(seen.copies, 3); /* the weights, the input and the output */
+}
+
+/* ---- Textures ---- */
+
+/* Its constants and results have four axes, and a last one that fills no texel. */
+static void build_scaled_softmaxes(pm_method *method, const void *user) {
+  (void)user;
+  pm_tuple shape = TEST_SHAPE(method, 5, 6, 7, 9);
+  pm_node *x = test_input(method, PM_FLOAT32, shape);
+  for (int axis = 0; axis < shape.rank; axis++) {
+    x = pm_build_unary(PM_OP_EXP, pm_build_binary(PM_OP_MUL, x, test_weights(method, PM_FLOAT32, shape)));
+    x = pm_build_binary(PM_OP_DIV, x, pm_build_broadcast(pm_build_reduce(PM_OP_ADD, x, 1U << axis), shape));
+  }
+  test_output(method, x);
+}
+
+static void what_no_flat_texture_holds_gets_layers(void **state) {
+  const opened *self = *state;
+  ((pm_backend *)self->device->chain.items[0])->textures.extent[PM_IN_TEXTURE_2D] = 8;
+  assert_vulkan_computes(self->device, &(test_case){build_scaled_softmaxes, .options.storage = PM_STORAGE_TEXTURE});
+  assert_int_equal(seen.constant_textures, 4);
+  assert_true(seen.layered_textures > seen.constant_textures);
+}
+
+static void packed_weights_can_be_textures(void **state) {
+  const opened *self = *state;
+  const test_case tests[] = {{build_linear, &(linear){37, 7, NONE, PM_FLOAT32}},
+                             {build_convolution, &(convolution){2, 3, 5, 1, 3, 1, 1, 1}},
+                             {build_convolution, &(convolution){2, 7, 7, 7, 3, 1, 1, 1}}};
+  for (int i = 0; i < PM_COUNT_OF(tests); i++) {
+    test_case test = tests[i];
+    test.options.storage = PM_STORAGE_TEXTURE;
+    seen.constant_textures = 0;
+    assert_vulkan_computes(self->device, &test);
+    assert_int_equal(seen.constant_textures, 1);
+  }
+  self->vulkan->limits.texture_extent = 8;
+  seen.constant_textures = 0;
+  assert_vulkan_computes(self->device,
+                         &(test_case){build_linear, tests[0].user, .options.storage = PM_STORAGE_TEXTURE});
+  assert_int_equal(seen.constant_textures, 0);
+}
+
+static void textures_spread_over_small_allocations(void **state) {
+  const opened *self = *state;
+  test_case test = {build_chain, .options.storage = PM_STORAGE_TEXTURE};
+  test_model loaded = load_and_run(self, &test);
+  int in_one = seen.allocations;
+  int64_t needed = test_explain_integer(&loaded, "activation_bytes");
+  test_release(&loaded);
+  self->vulkan->limits.allocation_bytes = needed + needed / 8;
+  self->vulkan->properties.limits.bufferImageGranularity = 4096;
+  observe_first_call(self, &test);
+  assert_true(seen.allocations > in_one);
+  assert_vulkan_computes(self->device, &test);
 }
 
 /* ---- Submissions ---- */
@@ -207,6 +263,9 @@ int main(void) {
       DEVICE_TEST(buffers_and_textures_share_an_allocation_where_they_can),
       DEVICE_TEST(textures_wait_only_where_they_conflict),
       DEVICE_TEST(shared_memory_needs_no_staging),
+      DEVICE_TEST(what_no_flat_texture_holds_gets_layers),
+      DEVICE_TEST(packed_weights_can_be_textures),
+      DEVICE_TEST(textures_spread_over_small_allocations),
       DEVICE_TEST(a_long_call_is_cut_between_kernels_and_can_be_cancelled),
       DEVICE_TEST(a_long_kernel_runs_in_ranges_of_workgroups),
   };

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "vulkan/owned.h"
+#include "vulkan/workspace.h"
 
 static void run_body(void *user) {
   vulkan_test *test = user;
@@ -62,10 +63,11 @@ static VkDescriptorSet allocate_set(pm_arena *arena, const pm_vk_device *device,
 
 static void write_binding(pm_arena *arena, const pm_vk_device *device, dispatch work, VkDescriptorSet set, int number) {
   VkDescriptorBufferInfo buffer = {work.buffer->handle, 0, VK_WHOLE_SIZE};
-  VkDescriptorImageInfo image = {.imageLayout = VK_IMAGE_LAYOUT_GENERAL};
+  VkDescriptorImageInfo image = {0};
   if (work.texture) {
     image.sampler = pm_vk_sampler_create(arena, device);
     image.imageView = work.texture->view;
+    image.imageLayout = work.texture->layout;
   }
   VkWriteDescriptorSet write = {
       .sType = VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
@@ -113,6 +115,7 @@ void run_dispatch(pm_arena *arena, const pm_vk_device *device, dispatch work) {
                          (uint32_t)work.shader->push_constant_bytes, work.constants);
   }
   vk->CmdDispatch(recording, 1, 1, 1);
+  pm_vk_barrier(device, recording, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, VK_PIPELINE_STAGE_HOST_BIT);
   pm_vk_check(vk->EndCommandBuffer(recording), "record");
   pm_vk_commands_run(commands, &recording, 1);
 }
