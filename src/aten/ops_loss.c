@@ -104,9 +104,9 @@ const pm_aten_op pm_loss_ops[] = {
                      "cosine = sum.dim_IntList(input1 * input2, -1) / sqrt(a * b);"
                      "loss = target == 1 ? 1 - cosine : target == -1 ? relu(cosine - margin) : 0;" REDUCED},
     {"triplet_margin_loss", "anchor, positive, negative, margin=1, p=2, eps=1/1000000, swap=False, reduction=1",
-     .wide_formula = "far = pairwise_distance(anchor, negative, p, eps);"
-                     "far = swap ? minimum(far, pairwise_distance(positive, negative, p, eps)) : far;"
-                     "loss = relu(margin + pairwise_distance(anchor, positive, p, eps) - far);" REDUCED},
+     .formula = "far = pairwise_distance(anchor, negative, p, eps);"
+                "far = swap ? minimum(far, pairwise_distance(positive, negative, p, eps)) : far;"
+                "loss = relu(margin + pairwise_distance(anchor, positive, p, eps) - far);" REDUCED},
     {"multi_margin_loss", "self, target, p=1, margin=1, weight=None, reduction=1",
      .wide_formula = CLASS_NUMBERS
      "x = atleast_2d(self); class = reshape(target, [sym_size.int(x, 0), 1]);"

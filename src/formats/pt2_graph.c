@@ -262,7 +262,10 @@ static void lower_node(void *user) {
   /* The types of a norm's statistics depend on the device of the export, so later results are checked only if used. */
   pm_pt2_require_list(result, count);
   pm_pt2_bind(l->scope, pm_pt2_item(outputs, 0), result.items[0]);
-  for (int i = 1; i < count; i++) pm_pt2_bind_unchecked(l->scope, pm_pt2_item(outputs, i), result.items[i]);
+  /* PyTorch records unique's positions and counts in the dtype of its elements, though they are int64. */
+  pm_pt2_check check =
+      strncmp(op_of(l->node), "aten.unique", strlen("aten.unique")) == 0 ? PM_PT2_NEVER : PM_PT2_WHEN_USED;
+  for (int i = 1; i < count; i++) pm_pt2_bind_checking(l->scope, pm_pt2_item(outputs, i), result.items[i], check);
 }
 
 void pm_pt2_lower_nodes(pm_pt2_scope *scope) {

@@ -53,8 +53,8 @@ void pm_pt2_lower_nodes(pm_pt2_scope *scope);
 pm_pt2_scope pm_pt2_open_scope(pm_pt2_program *program, json_object *graph);
 /* `argument` is the schema's Argument. Binding checks a tensor against the graph's record of it. */
 void pm_pt2_bind(pm_pt2_scope *scope, json_object *argument, pm_aten_value value);
-/* The check waits until the value is used. */
-void pm_pt2_bind_unchecked(pm_pt2_scope *scope, json_object *argument, pm_aten_value value);
+typedef enum pm_pt2_check { PM_PT2_NOW, PM_PT2_WHEN_USED, PM_PT2_NEVER } pm_pt2_check;
+void pm_pt2_bind_checking(pm_pt2_scope *scope, json_object *argument, pm_aten_value value, pm_pt2_check check);
 pm_aten_value pm_pt2_value(pm_pt2_scope *scope, json_object *argument);
 pm_aten_value pm_pt2_lookup(pm_pt2_scope *scope, const char *name);
 /* The name of the one value that `argument` refers to, or NULL. */

@@ -67,10 +67,10 @@ const char *pm_pt2_value_name(json_object *argument) {
   return pm_pt2_find(tagged.value, "as_name") ? pm_pt2_string(tagged.value, "as_name") : NULL;
 }
 
-static void bind_name(pm_pt2_scope *scope, const char *name, pm_aten_value value, bool check_now) {
+static void bind_name(pm_pt2_scope *scope, const char *name, pm_aten_value value, pm_pt2_check check) {
   *pm_table_slot(&scope->values, name, strlen(name)) =
-      pm_arena_copy(scope->values.arena, &(binding){value}, sizeof(binding));
-  if (check_now) (void)pm_pt2_lookup(scope, name);
+      pm_arena_copy(scope->values.arena, &(binding){value, check == PM_PT2_NEVER}, sizeof(binding));
+  if (check == PM_PT2_NOW) (void)pm_pt2_lookup(scope, name);
   json_object *size = pm_pt2_find(pm_pt2_find(scope->graph, "sym_int_values"), name);
   if (size && value.kind == PM_ATEN_INT) pm_pt2_learn_symbol(scope->program, size, value);
 }
@@ -82,22 +82,18 @@ void pm_pt2_require_list(pm_aten_value value, int count) {
   }
 }
 
-static void bind(pm_pt2_scope *scope, json_object *argument, pm_aten_value value, bool check_now) {
+void pm_pt2_bind_checking(pm_pt2_scope *scope, json_object *argument, pm_aten_value value, pm_pt2_check check) {
   json_object *tensors = pm_pt2_find(argument, "as_tensors");
   if (tensors) pm_pt2_require_list(value, pm_pt2_length(tensors));
   for (int i = 0; i < pm_pt2_length(tensors); i++) {
-    bind_name(scope, pm_pt2_string(pm_pt2_item(tensors, i), "name"), value.items[i], check_now);
+    bind_name(scope, pm_pt2_string(pm_pt2_item(tensors, i), "name"), value.items[i], check);
   }
   const char *name = pm_pt2_value_name(argument);
-  if (name) bind_name(scope, name, value, check_now);
+  if (name) bind_name(scope, name, value, check);
 }
 
 void pm_pt2_bind(pm_pt2_scope *scope, json_object *argument, pm_aten_value value) {
-  bind(scope, argument, value, true);
-}
-
-void pm_pt2_bind_unchecked(pm_pt2_scope *scope, json_object *argument, pm_aten_value value) {
-  bind(scope, argument, value, false);
+  pm_pt2_bind_checking(scope, argument, value, PM_PT2_NOW);
 }
 
 static double float_of(json_object *value) {

@@ -51,6 +51,7 @@ def count_things(ids, x):
         counts,
         ids.unique_consecutive(return_counts=True),
         ids.view(4, 2).unique(dim=0, return_inverse=True),
+        (ids / 2).unique_consecutive(return_inverse=True, return_counts=True),
         ids.bincount(minlength=3),
         ids.bincount(x),
         x.repeat_interleave(ids),

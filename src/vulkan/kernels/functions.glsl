@@ -56,20 +56,16 @@ vec4 op_sin(vec4 a) { return turned_sine(a, 0); }
 vec4 op_cos(vec4 a) { return turned_sine(a, 1); }
 
 // Long division in base 2, whose every step is exact.
-float remainder_of(float a, float b) {
-  if (!(a < INFINITY && b > 0)) return NAN;
-  if (a < b) return a;
-  int gap = (floatBitsToInt(a) >> 23) - (floatBitsToInt(b) >> 23);
-  for (int shift = gap; shift >= 0; shift--) {
-    float multiple = intBitsToFloat(floatBitsToInt(b) + (shift << 23));
-    if (a >= multiple) a -= multiple;
-  }
-  return a;
-}
 vec4 op_rem(vec4 a, vec4 b) {
-  vec4 rest;
-  for (int i = 0; i < 4; i++) rest[i] = remainder_of(abs(a[i]), abs(b[i]));
-  return with_sign(rest, a);
+  vec4 rest = abs(a);
+  bvec4 valid = both(lessThan(rest, vec4(INFINITY)), greaterThan(abs(b), vec4(0)));
+  ivec4 divisor = floatBitsToInt(abs(b));
+  ivec4 gap = mix(ivec4(-1), (floatBitsToInt(rest) >> 23) - (divisor >> 23), valid);
+  for (int shift = max(max(gap.x, gap.y), max(gap.z, gap.w)); shift >= 0; shift--) {
+    vec4 multiple = intBitsToFloat(divisor + (shift << 23));
+    rest = mix(rest, rest - multiple, both(greaterThanEqual(gap, ivec4(shift)), greaterThanEqual(rest, multiple)));
+  }
+  return with_sign(mix(vec4(NAN), rest, valid), a);
 }
 
 vec4 op_pow(vec4 a, vec4 b) {
