@@ -34,13 +34,17 @@ def make_parser() -> argparse.ArgumentParser:
     add("--threads", type=positive, default=torch.get_num_threads(), help="for every runtime; default: %(default)s")
     add("--runs", type=positive, help=f"timed calls; default: {CPU_RUNS} on the CPU and {GPU_RUNS} on a GPU")
     add("--compile", action="store_true", help="add torch.compile on the GPU, which takes minutes")
+    add("--storages", action="store_true", help="add Pumice with each forced storage on the GPU")
     add("--exports", type=Path, metavar="FOLDER", help="keep the exported models here, and reuse them")
     add("--json", type=Path, metavar="FILE", help="write the results here too")
     return parser
 
 
 def run(options: argparse.Namespace, devices: list[machine.Device], folder: Path) -> list[Result]:
-    runtimes = {device: runtimes_for(device, options.threads, compiled=options.compile) for device in devices}
+    runtimes = {
+        device: runtimes_for(device, options.threads, compiled=options.compile, storages=options.storages)
+        for device in devices
+    }
     load = os.getloadavg()[0]
     results: list[Result] = []
     for name in dict.fromkeys(options.models):

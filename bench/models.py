@@ -97,6 +97,7 @@ MODELS: dict[str, Callable[[], tuple[nn.Module, torch.Tensor]]] = {
     "resnet18": lambda: _convolutional("resnet18"),
     "resnet50": lambda: _convolutional("resnet50"),
     "mobilenetv2": lambda: _convolutional("mobilenetv2_100"),
+    "swin-t": lambda: (_randomize(timm.create_model("swin_tiny_patch4_window7_224")), _images(1)),
     "vit-b16": _vit,
     "bert-base": _bert,
 }

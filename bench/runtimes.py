@@ -30,8 +30,10 @@ class Runtime:
     missing: str = ""  # why it can't run on this machine
 
 
-def _pumice(device: Device, threads: int, workload: Workload) -> list[Runner]:
-    model = pumice.load(workload.pt2(), device=device.name, precision=device.precision, threads=threads)
+def _pumice(device: Device, threads: int, workload: Workload, storage: str = "auto") -> list[Runner]:
+    model = pumice.load(
+        workload.pt2(), device=device.name, precision=device.precision, threads=threads, storage=storage
+    )
     output = model.zeros(workload.expected.shape)
     call = partial(model.run, [model.to_device(workload.input)], outputs=[output])
     return [Runner(call, lambda: call()[0].torch())]
@@ -114,7 +116,7 @@ def _missing_cuda(device: Device) -> str:
     return "" if name.split()[0] in device.description else f"PyTorch's CUDA device is another GPU, {name}"
 
 
-def runtimes_for(device: Device, threads: int, *, compiled: bool) -> list[Runtime]:
+def runtimes_for(device: Device, threads: int, *, compiled: bool, storages: bool = False) -> list[Runtime]:
     """Pumice comes first."""
     runtimes = [Runtime(PUMICE, partial(_pumice, device, threads))]
     if device.name == "cpu":
@@ -127,4 +129,6 @@ def runtimes_for(device: Device, threads: int, *, compiled: bool) -> list[Runtim
         runtimes.append(Runtime("CUDA graph", partial(_torch_cuda, graph=True), missing))
         if compiled:
             runtimes.append(Runtime("Compiled CUDA graph", partial(_torch_cuda, graph=True, compiled=True), missing))
+        for storage in ("buffer", "texture") if storages else ():
+            runtimes.append(Runtime(f"--storage {storage}", partial(_pumice, device, threads, storage=storage)))
     return runtimes

@@ -17,10 +17,10 @@ list. An op's in-place and `out=` forms (`add_`, `add.out`) and a view's copying
 `program.run_decompositions()`. Loading a model that still needs other ops gives one error that lists them all.
 
 - `cond`, `no_grad` and `autocast` blocks work.
-- Results whose size depends on values (`nonzero`, `unique`, reading through a boolean mask) are refused. So are random,
-  complex and sparse ops, and matrix factorisations.
+- Sizes may depend on values (`nonzero`, `unique`, masks, `item`). The GPU waits for the host at each.
+- Random, complex and sparse ops are refused, and so are matrix factorisations.
 - `nn.LSTM`, `nn.GRU` and `nn.RNN` are unrolled, so their sequence length can't be dynamic.
-- Assertions about sizes are checked at each call. Those about values (`_assert_async`) are not checked.
+- A model's assertions are checked at each call. An index is checked if its result is used.
 
 ## ATen
 
