@@ -12,12 +12,17 @@
 
 enum { QUERIES, KEYS, VALUES, MASK };
 
+/* A stack of matrices, which may lie unevenly, as they do where several heads share their keys. */
+typedef struct matrices {
+  pm_cpu_strided each;   /* the elements of one, from its start */
+  const pm_index *start; /* in terms of the batch coordinates */
+} matrices;
+
 typedef struct attention {
   pm_cpu_step step;
   const pm_cpu_isa *isa;
   pm_attention_attributes attributes;
-  pm_cpu_strided operands[MASK];
-  pm_cpu_axes batch_axes;
+  matrices operands[MASK];
   const pm_index *batches;
   const pm_cpu_program *mask, *epilogue;
   bool mask_is_bool;
@@ -125,6 +130,17 @@ static void finish_task(const task *t) {
   pm_cpu_program_run_all(a->epilogue, t->worker, &block);
 }
 
+static const float *find_matrix(const matrices *stack, int64_t batch, const pm_cpu_worker *worker) {
+  int64_t coords[PM_MAX_AXES] = {0};
+  for (int axis = stack->each.shape.rank - 3; axis >= 0; axis--) {
+    int64_t extent = pm_cpu_size(stack->each.shape.at[axis], worker->symbols);
+    coords[axis] = batch % extent;
+    batch /= extent;
+  }
+  const float *elements = (const float *)worker->values[stack->each.value->id];
+  return elements + pm_index_evaluate(stack->start, worker->symbols, coords);
+}
+
 static void run_task(const void *argument, int64_t number, pm_cpu_worker *worker) {
   const attention_job *job = argument;
   const attention *a = job->attention;
@@ -133,11 +149,7 @@ static void run_task(const void *argument, int64_t number, pm_cpu_worker *worker
   t.first_query = pm_cpu_share_start(job->query_vectors, job->query_blocks, block) * a->isa->lanes;
   int64_t end_query = pm_cpu_share_start(job->query_vectors, job->query_blocks, block + 1) * a->isa->lanes;
   t.queries = pm_min(end_query, job->lengths[QUERIES]) - t.first_query;
-  for (int i = 0; i < MASK; i++) {
-    const pm_cpu_strided *operand = &a->operands[i];
-    t.operands[i] = (const float *)worker->values[operand->value->id] + pm_cpu_size(operand->base, worker->symbols) +
-                    pm_cpu_strided_offset(operand, &a->batch_axes, t.batch, worker->symbols);
-  }
+  for (int i = 0; i < MASK; i++) t.operands[i] = find_matrix(&a->operands[i], t.batch, worker);
   start_task(&t);
   int64_t keys = a->attributes.causal ? pm_min(job->lengths[KEYS], t.first_query + t.queries) : job->lengths[KEYS];
   for (int64_t key = 0; key < keys; key += BLOCK_KEYS) {
@@ -164,7 +176,7 @@ static void run_attention(const pm_cpu_step *step, pm_cpu_executor *executor, co
   const attention *a = (const attention *)step;
   attention_job job = {.attention = a};
   for (int i = 0; i < MASK; i++) {
-    const pm_cpu_strided *operand = &a->operands[i];
+    const pm_cpu_strided *operand = &a->operands[i].each;
     job.lengths[i] = pm_cpu_size(operand->shape.at[operand->shape.rank - 2], symbols);
     job.widths[i] = pm_cpu_size(operand->shape.at[operand->shape.rank - 1], symbols);
     job.row_strides[i] = pm_cpu_size(operand->strides.at[operand->shape.rank - 2], symbols);
@@ -187,17 +199,33 @@ static pm_cpu_tiling tile_matrices(const pm_cpu_compiler *compiler, const pm_tup
   return tiling;
 }
 
+static bool find_matrices(const pm_operand *operand, matrices *out_stack) {
+  const pm_index *offset = pm_operand_offset(operand);
+  if (!offset || operand->expr->value->representation.dtype != PM_FLOAT32) return false;
+  pm_tuple corner = {.rank = operand->shape.rank};
+  corner.at[corner.rank - 2] = corner.at[corner.rank - 1] = pm_index_constant(offset->pool, 0);
+  out_stack->start = pm_index_substitute(offset, &corner);
+  if (!pm_cpu_find_strides(pm_index_sub(offset, out_stack->start), &operand->shape, &out_stack->each)) return false;
+  out_stack->each.value = operand->expr->value;
+  int last = corner.rank - 1;
+  return pm_index_is(out_stack->each.strides.at[last], 1) || pm_index_is(operand->shape.at[last], 1);
+}
+
+bool pm_cpu_attention_reads(const pm_kernel *kernel, const pm_operand *operand) {
+  /* The mask is evaluated tile by tile. */
+  return operand == &kernel->operands[MASK] || find_matrices(operand, &(matrices){0});
+}
+
 const pm_cpu_step *pm_cpu_compile_attention(pm_cpu_compiler *compiler, const pm_kernel *kernel) {
   attention *a = PM_NEW(compiler->arena, attention);
   *a = (attention){.step.run = run_attention, .isa = compiler->isa, .attributes = kernel->anchor->as.attention};
   for (int i = 0; i < MASK; i++) {
-    bool fits = pm_cpu_operand_strides(&kernel->operands[i], &a->operands[i]);
+    bool fits = find_matrices(&kernel->operands[i], &a->operands[i]);
     PM_ASSERT(fits);
   }
   const pm_part *part = &kernel->parts.items[0];
   pm_cpu_tiling tiling = tile_matrices(compiler, &part->domain, false);
-  a->batch_axes = tiling.groups[PM_CPU_OUTER];
-  a->batches = pm_cpu_axes_extent(&tiling, &a->batch_axes);
+  a->batches = pm_cpu_axes_extent(&tiling, &tiling.groups[PM_CPU_OUTER]);
   a->epilogue = pm_cpu_program_compile(
       compiler, &(pm_cpu_goals){.tiling = &tiling, .stores = part->stores.items, .store_count = part->stores.count});
   if (kernel->operand_count > MASK) {

@@ -31,11 +31,10 @@ static pm_dtype stored_dtype(const pm_backend *backend, pm_dtype dtype, bool hal
 static bool operand_fits(const pm_backend *backend, const pm_kernel *kernel, const pm_operand *operand) {
   (void)backend;
   if (!pm_kernel_multiplies(kernel)) return true;
-  bool attention = kernel->kind == PM_KERNEL_ATTENTION;
-  if (attention && operand == &kernel->operands[3]) return true; /* the mask is evaluated tile by tile */
+  if (kernel->kind == PM_KERNEL_ATTENTION) return pm_cpu_attention_reads(kernel, operand);
   pm_cpu_strided strided;
   if (!pm_cpu_operand_strides(operand, &strided)) return false;
-  if (!attention && operand == &kernel->parts.items[0].weights) return true; /* they are packed anyway */
+  if (operand == &kernel->parts.items[0].weights) return true; /* they are packed anyway */
   int inner = pm_operand_inner_axis(kernel, operand);
   return pm_index_is(strided.strides.at[inner], 1) || pm_index_is(operand->shape.at[inner], 1);
 }

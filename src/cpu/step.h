@@ -67,6 +67,8 @@ const pm_cpu_step *pm_cpu_compile_attention(pm_cpu_compiler *compiler, const pm_
 const pm_cpu_step *pm_cpu_compile_scatter(pm_cpu_compiler *compiler, const pm_kernel *kernel);
 const pm_cpu_step *pm_cpu_compile_scan(pm_cpu_compiler *compiler, const pm_kernel *kernel);
 const pm_cpu_step *pm_cpu_compile_sort(pm_cpu_compiler *compiler, const pm_kernel *kernel);
+/* Whether attention can read the operand where it lies. */
+bool pm_cpu_attention_reads(const pm_kernel *kernel, const pm_operand *operand);
 /* NULL unless this convolution is faster by Winograd's method. */
 const pm_cpu_step *pm_cpu_compile_winograd(pm_cpu_compiler *compiler, const pm_kernel *kernel);
 

@@ -78,6 +78,28 @@ def test_a_cache_write_costs_the_rows_written(target, decomposed):
     assert max(value["bytes"] for value in made) < 2 * ROWS * 8 * 2, "some kernel writes a whole cache"
 
 
+def attend_with_shared_heads(m, x, at):
+    m.keys[:, :, at] = x[:, ::3]
+    m.values[:, :, at] = x[:, 1::3]
+    repeated = m.keys[:, :, None].expand(2, 2, 3, ROWS, 8).flatten(1, 2)
+    return (
+        F.scaled_dot_product_attention(x, repeated, m.values.repeat(1, 3, 1, 1)),
+        F.scaled_dot_product_attention(x.cos(), m.keys, m.values, torch.arange(ROWS) <= at[:, None], enable_gqa=True),
+    )
+
+
+SHARED = Stateful(attend_with_shared_heads, keys=torch.randn(2, 2, ROWS, 8), values=torch.randn(2, 2, ROWS, 8))
+
+
+@FORMS
+@pytest.mark.parametrize("device", ["cpu", "vulkan"])
+def test_heads_read_a_shared_cache_where_it_lies(device, decomposed):
+    calls = [(torch.randn(2, 6, 2, 8), torch.tensor([k, k + 1])) for k in (0, 2)]
+    plan = assert_matches_eager(SHARED, calls, device=device, decomposed=decomposed).explain()
+    made = [value for value in plan["values"] if value["role"] in ("temporary", "output")]
+    assert max(value["bytes"] for value in made) < SHARED.keys.nbytes, "some kernel writes a whole cache"
+
+
 def shuffle_states(m, x, at):
     before = m.a.clone()
     m.a.copy_(m.b.flip(0))
