@@ -22,15 +22,20 @@ void pm_region_rewrite(pm_region *region, pm_rewrite_rule rule, void *user) {
   pm_region_drop_dead_code(region);
 }
 
-void pm_region_drop_dead_code(pm_region *region) {
-  pm_arena *scratch = pm_arena_child(region->graph->arena);
-  bool *live = PM_NEW_ARRAY(scratch, bool, region->nodes.count);
+bool *pm_region_find_live(pm_arena *arena, const pm_region *region) {
+  bool *live = PM_NEW_ARRAY(arena, bool, region->nodes.count);
   for (int r = 0; r < region->results.count; r++) live[region->results.items[r]->id] = true;
   for (int n = region->nodes.count - 1; n >= 0; n--) {
     const pm_node *node = region->nodes.items[n];
     live[n] |= node->primitive == PM_PARAMETER || node->primitive == PM_MEASURE;
     for (int i = 0; live[n] && i < node->input_count; i++) live[node->inputs[i]->id] = true;
   }
+  return live;
+}
+
+void pm_region_drop_dead_code(pm_region *region) {
+  pm_arena *scratch = pm_arena_child(region->graph->arena);
+  const bool *live = pm_region_find_live(scratch, region);
   int kept = 0;
   for (int n = 0; n < region->nodes.count; n++) {
     if (!live[n]) continue;

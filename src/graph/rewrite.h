@@ -14,6 +14,8 @@ void pm_region_rewrite(pm_region *region, pm_rewrite_rule rule, void *user);
 
 /* Drops the nodes that no result needs, except parameters and measures, and numbers the rest again. */
 void pm_region_drop_dead_code(pm_region *region);
+/* By node id: whether that would keep the node. */
+bool *pm_region_find_live(pm_arena *arena, const pm_region *region);
 
 /* Calls `visit` on every region of the graph, each before the regions inside it. */
 void pm_graph_visit_regions(pm_graph *graph, void (*visit)(void *user, pm_region *region), void *user);

@@ -146,6 +146,7 @@ static void *make_model(pm_arena *arena, void *user) {
   request->import(graph, request->user);
   if (graph->methods.count == 0) pm_raise(PM_ERROR_FORMAT, "the model has no method");
   exclude_ops(model, request->options.cpu_ops);
+  pm_check_unread_indices(graph);
   /* The reference device runs the graph as it was lowered, so that it is an oracle for the passes too. */
   if (chain->count > 1) pm_optimise(graph, &model->options.disabled, model->options.cancel);
   pm_plan_prepare_graph(graph, chain, &model->options);

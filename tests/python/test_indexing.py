@@ -254,6 +254,29 @@ def test_an_index_out_of_range_names_the_op_the_index_and_the_size(op, device):
     assert_close(model(x, good), module(x, good))
 
 
+def leave_indices_unread(x, unused, cut, overwritten):
+    _ = x[unused]
+    return x.index_select(0, cut)[:1], x.index_fill(0, overwritten, 1).zero_()
+
+
+UNREAD = Function(leave_indices_unread)
+
+
+@devices
+def test_an_index_is_checked_even_if_its_result_is_unread(device):
+    good = [floats(5, 3), *(torch.tensor([2, 4]) for _ in range(3))]
+    model = assert_matches_eager(UNREAD, [good], device=device)
+    for place, op in enumerate(["index", "index_select", "index_fill"], start=1):
+        with pytest.raises(pumice.InputError, match=rf"aten\.{op}\..* index 7 is out of range for size 5"):
+            model(*good[:place], torch.tensor([2, 7]), *good[place + 1 :])
+
+
+def test_indices_that_are_all_read_need_no_check_of_their_own():
+    module = Function(lambda table, index: table[index].transpose(0, 1)[..., :2].exp())
+    model = assert_matches_eager(module, [(floats(5, 6), torch.tensor([[2, 4, 0], [1, 1, 3]]))], device="cpu")
+    assert model.explain()["dispatches"] == 1
+
+
 PUT_THREE = Function(lambda x, mask, values: x.index_put((mask,), values))
 SCATTER_THREE = Function(lambda x, mask, values: x.masked_scatter(mask, values))
 
