@@ -208,6 +208,9 @@ static pm_aten_value lower_autocast(const lowering *l) {
 static void add_recorded_type(const lowering *l, json_object *tensor, pm_type_list *types) {
   json_object *meta =
       pm_pt2_member(pm_pt2_find(l->scope->graph, "tensor_values"), pm_pt2_string(tensor, "name"), json_type_object);
+  if (pm_pt2_has_new_symbol(l->scope->program, meta)) {
+    pm_raise(PM_ERROR_UNSUPPORTED, "the sizes of a custom op's results can't depend on its arguments' values");
+  }
   pm_type type = {pm_pt2_dtype(pm_pt2_integer(meta, "dtype")), pm_pt2_shape(l->scope->program, meta)};
   if (type.shape.rank > PM_MAX_RANK) pm_raise(PM_ERROR_UNSUPPORTED, "a result has a rank over %d", PM_MAX_RANK);
   PM_PUSH(l->scope->values.arena, types, type);

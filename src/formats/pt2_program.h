@@ -72,6 +72,8 @@ void pm_pt2_make_states(pm_pt2_archive *archive);
 /* Makes the symbols of the graph's inputs. */
 void pm_pt2_declare_symbols(pm_pt2_program *program, json_object *graph);
 pm_tuple pm_pt2_shape(pm_pt2_program *program, json_object *tensor_meta);
+/* Whether one of the sizes brings in a symbol that nothing has set. */
+bool pm_pt2_has_new_symbol(pm_pt2_program *program, json_object *tensor_meta);
 /* If `size`, as the archive records it, is a new symbol, that stands for `value` from now on. An integer that is known
  * only at run time is held to the symbol's range. */
 void pm_pt2_learn_symbol(pm_pt2_program *program, json_object *size, pm_aten_value value);

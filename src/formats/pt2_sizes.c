@@ -94,6 +94,15 @@ void pm_pt2_learn_symbol(pm_pt2_program *program, json_object *size, pm_aten_val
   if (value.node && (min != PM_UNBOUNDED_BELOW || max != PM_UNBOUNDED)) (void)pm_aten_measure(value.node, min, max);
 }
 
+bool pm_pt2_has_new_symbol(pm_pt2_program *program, json_object *tensor_meta) {
+  json_object *sizes = pm_pt2_member(tensor_meta, "sizes", json_type_array);
+  for (int axis = 0; axis < pm_pt2_length(sizes); axis++) {
+    const char *expression = expression_of(pm_pt2_item(sizes, axis));
+    if (expression && new_symbol_in(program, expression)) return true;
+  }
+  return false;
+}
+
 pm_tuple pm_pt2_shape(pm_pt2_program *program, json_object *tensor_meta) {
   json_object *sizes = pm_pt2_member(tensor_meta, "sizes", json_type_array);
   pm_tuple shape = {0};

@@ -26,6 +26,20 @@ def clear(x: torch.Tensor) -> None:
     x.zero_()
 
 
+@torch.library.custom_op("pumice_test::count", mutates_args=["calls"])
+def count(calls: torch.Tensor) -> torch.Tensor:
+    return calls.add_(1).clone()
+
+
+@torch.library.custom_op("pumice_test::positive", mutates_args=())
+def positive(x: torch.Tensor) -> torch.Tensor:
+    return x[x > 0]
+
+
+count.register_fake(torch.empty_like)
+positive.register_fake(lambda x: x.new_empty(torch.library.get_ctx().new_dynamic_size()))
+
+
 def mix_in_numpy(parts, gains, repeats, mode):
     total = sum(part * np.float32(gain) for part, gain in zip(parts, gains, strict=True))
     return np.tile(total, (repeats, 1)), getattr(total, mode.tobytes().rstrip(b"\0").decode())(0)
@@ -66,6 +80,7 @@ def test_a_custom_op_may_stand_in_for_one_of_pumices():
     ("function", "message"),
     [
         (lambda **_: 1 / 0, "ZeroDivisionError"),
+        (lambda parts, **_: parts[0].fill(0), "read-only"),
         (lambda parts, **_: parts[0], "expected 2 results, got 1"),
         (lambda parts, **_: parts, r"result 0: expected float32 \[12, 3\], got float32 \[4, 3\]"),
     ],
@@ -82,6 +97,20 @@ def test_custom_ops_must_be_given_and_must_not_mutate():
     archive = export_to_bytes(Function(lambda x: (clear(x), x + 1)[1]), CALLS[0])
     with pytest.raises(pumice.Error, match="change none of its arguments"):
         pumice.load(archive, device="cpu", custom_ops={"pumice_test.clear": print})
+    with pytest.raises(pumice.Error, match=r"pumice_test.count: .*change none of its arguments"):
+        pumice.compile(Function(lambda x: count(x) + x), (torch.ones(2),), custom_ops={"pumice_test.count": print})
+
+
+def test_a_custom_op_may_not_choose_its_sizes():
+    with pytest.raises(pumice.Error, match=r"pumice_test.positive.*can't depend on its arguments' values"):
+        pumice.compile(Function(lambda x: positive(x)), (CALLS[0],), custom_ops={"pumice_test.positive": print})
+
+
+def test_a_custom_op_may_compute_bfloat16_in_float32():
+    x = torch.cat([torch.randn(200), torch.tensor([torch.nan, -torch.inf, 3e38])]).bfloat16()
+    triple = {"aten.sin": lambda self: (torch.tensor(self) * 3).numpy()}
+    model = pumice.compile(Function(lambda x: x.sin()), (x,), device="cpu", custom_ops=triple)
+    torch.testing.assert_close(model(x), x * 3, rtol=0, atol=0, equal_nan=True)
 
 
 def test_require_gpu_turns_a_fallback_into_an_error(tmp_path):
