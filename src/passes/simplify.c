@@ -65,7 +65,9 @@ static pm_node *simplify(void *user, pm_node *node, const pm_node *original) {
     case PM_MAP: return pm_simplify_map(node);
     case PM_REDUCE: return simplify_reduce(node);
     case PM_BOUND: return pm_simplify_bound(node);
-    case PM_GATHER: return pm_simplify_gather(node);
+    case PM_GATHER:
+      node = pm_simplify_gather(node);
+      return node->primitive == PM_GATHER ? pm_gather_beneath_view(node) : node;
     case PM_ATTENTION: return simplify_attention(node);
     default: return node;
   }

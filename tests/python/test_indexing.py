@@ -254,6 +254,31 @@ def test_an_index_out_of_range_names_the_op_the_index_and_the_size(op, device):
     assert_close(model(x, good), module(x, good))
 
 
+def read_views(x, i, j):
+    return (
+        x[1][i],
+        x[:, 1::2][:, j],
+        x.transpose(0, 2)[i, :, j],
+        x.view(-1, 2, 3)[i, j],
+        x.flatten()[7:].view(-1)[i],
+        x.flatten()[:60].view(5, 3, 4)[i, j],
+        x.diagonal(0, 1, 2)[j, i],
+        x.flip(1).gather(1, i.abs().view(1, 3, 1)),
+        x.unfold(1, 2, 1)[:, i, :, j],
+    )
+
+
+VIEWS = Function(read_views)
+
+
+@devices
+def test_reads_through_views(device):
+    call = (floats(3, 5, 6), torch.tensor([3, -1, 0]), torch.tensor([1, 0, -2]))
+    model = assert_matches_eager(VIEWS, [call], device=device)
+    with pytest.raises(pumice.InputError, match="index 2 is out of range for size 2"):
+        model(*call[:2], torch.tensor([1, 2, 0]))
+
+
 def leave_indices_unread(x, unused, cut, overwritten):
     _ = x[unused]
     return x.index_select(0, cut)[:1], x.index_fill(0, overwritten, 1).zero_()
