@@ -131,7 +131,12 @@ pm_node *pm_aten_scatter_part(pm_node *whole, pm_tuple coords, pm_node *part) {
 pm_node *pm_aten_scatter_slab(pm_node *condition, pm_node *slab, pm_node *whole) {
   const pm_node *test = pm_node_viewed(condition);
   if (test->primitive != PM_MAP || test->as.op != PM_OP_EQ) return NULL;
-  if (test->inputs[0]->primitive != PM_INDEX || test->inputs[1]->primitive != PM_FILL) return NULL;
+  if (test->inputs[1]->primitive != PM_FILL || test->inputs[1]->dtype != PM_INT64) return NULL;
+  /* Along an axis of extent 1 the positions are a fill, and the slab is everything. */
+  if (test->inputs[0]->primitive == PM_FILL) {
+    return test->inputs[0]->as.scalar.i == test->inputs[1]->as.scalar.i ? slab : NULL;
+  }
+  if (test->inputs[0]->primitive != PM_INDEX) return NULL;
   const pm_index *tested = test->inputs[0]->as.index;
   if (test != condition) tested = pm_index_substitute(tested, &condition->as.view.coords);
   const pm_atom *coord = pm_index_as_atom(tested);

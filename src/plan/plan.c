@@ -49,6 +49,7 @@ typedef struct planner {
   const pm_plan_options *options;
   pm_plan *plan;
   pm_slot **state_slots; /* by state number */
+  pm_slot **body_slots;  /* by the id of a node of the method's body */
 } planner;
 
 /* The work on one region. The arrays of nodes and slots are by node id. */
@@ -186,6 +187,7 @@ static pm_step_list plan_region(planner *p, const pm_region *region, pm_slot *co
   r.computed = PM_NEW_ARRAY(p->scratch, pm_node *, region->nodes.count);
   r.latest = PM_NEW_ARRAY(p->scratch, pm_node *, region->nodes.count);
   r.slots = PM_NEW_ARRAY(p->scratch, pm_slot *, region->nodes.count);
+  if (!p->body_slots) p->body_slots = r.slots;
   for (int number = 0; number < r.partition.steps.count; number++) {
     pm_step *step = PM_NEW(p->arena, pm_step);
     PM_PUSH(p->arena, &r.steps, step);
@@ -212,7 +214,7 @@ pm_plan *pm_plan_create(pm_arena *arena, const pm_method *method, const pm_backe
   pm_slot **inputs = add_slots(&p, PM_SLOT_INPUT, &body->parameters);
   pm_slot **results = add_slots(&p, PM_SLOT_RESULT, &body->results);
   p.plan->steps = plan_region(&p, body, inputs, results);
-  pm_plan_link_overwrites(p.plan, method);
+  pm_plan_link_overwrites(p.scratch, p.plan, method, p.body_slots);
   pm_arena_destroy(p.scratch);
   return p.plan;
 }

@@ -26,10 +26,12 @@ typedef struct pm_slot {
   int number;
   pm_dtype dtype;
   pm_tuple shape;
-  bool used_by_host;         /* by a host step, or by a back end that sees host memory only */
-  bool sized_late;           /* its shape depends on data */
-  struct pm_slot *successor; /* for state or an input that the method mutates: the result that replaces it */
-  bool waits_for_the_end;    /* for such a result: the old elements are still needed while it is written */
+  bool used_by_host; /* by a host step, or by a back end that sees host memory only */
+  bool sized_late;   /* its shape depends on data */
+  /* The versions of a state or a mutated input, in order: itself, any temporaries, and the result that replaces it. */
+  struct pm_slot *predecessor, *successor;
+  /* A version takes its predecessor's memory, unless the old elements are still needed while it is written. */
+  bool waits_for_the_end;
 } pm_slot;
 
 typedef PM_LIST(pm_slot *) pm_slot_list;

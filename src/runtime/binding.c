@@ -135,8 +135,7 @@ static void bind_result(const pm_method_call *c, const pm_slot *slot, pm_binding
   if (destination->kind == PM_TO_STATE) {
     target = usable = c->context->states[number];
   } else if (destination->kind == PM_TO_INPUT) {
-    target = c->inputs[number]->memory;
-    usable = c->runner->bindings[number].memory;
+    target = usable = c->inputs[number]->memory;
   } else if (callers_output(c, number)) {
     target = usable = callers_output(c, number)->memory;
     if (overlaps_an_input(c, &target) || (slot->used_by_host && !target.host))
@@ -144,7 +143,7 @@ static void bind_result(const pm_method_call *c, const pm_slot *slot, pm_binding
   } else {
     target = usable = keep_output(c, number, bytes);
   }
-  binding->memory = slot->waits_for_the_end ? stage_on_host(c, binding, bytes) : usable;
+  if (!slot->predecessor) binding->memory = usable;
   if (binding->memory.host != target.host) binding->delivery = target;
 }
 
@@ -152,8 +151,13 @@ static void bind_slot(const pm_method_call *c, const pm_slot *slot) {
   pm_context *context = c->context;
   pm_binding *binding = &c->runner->bindings[slot->id];
   size_t bytes = pm_checked_bytes((uint64_t)pm_shape_count(&slot->shape, context->symbols), pm_dtype_size(slot->dtype));
+  if (slot->predecessor) {
+    binding->memory =
+        slot->waits_for_the_end ? stage_on_host(c, binding, bytes) : c->runner->bindings[slot->predecessor->id].memory;
+  }
   switch (slot->role) {
     case PM_SLOT_TEMPORARY:
+      if (slot->predecessor) break;
       binding->memory =
           pm_buffer_reserve(context, &binding->buffer, slot->used_by_host ? PM_ON_HOST : PM_ON_DEVICE, bytes);
       break;
@@ -161,14 +165,15 @@ static void bind_slot(const pm_method_call *c, const pm_slot *slot) {
     case PM_SLOT_STATE: binding->memory = context->states[slot->number]; break;
     case PM_SLOT_RESULT: bind_result(c, slot, binding, bytes); break;
   }
+  if (slot->successor) bind_slot(c, slot->successor);
 }
 
 void pm_call_bind_slots(const pm_method_call *c) {
   const pm_slot_list *slots = &c->method->plan->slots;
   for (int i = 0; i < c->context->output_capacity; i++) c->context->outputs[i].shown = NULL;
+  for (int id = 0; id < slots->count; id++) c->runner->bindings[id].delivery = (pm_memory){0};
   for (int id = 0; id < slots->count; id++) {
-    c->runner->bindings[id].delivery = (pm_memory){0};
-    if (!slots->items[id]->sized_late) bind_slot(c, slots->items[id]);
+    if (!slots->items[id]->sized_late && !slots->items[id]->predecessor) bind_slot(c, slots->items[id]);
   }
 }
 

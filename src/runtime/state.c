@@ -11,8 +11,9 @@ static size_t bytes_of(const pm_state *state) {
   return pm_checked_bytes((uint64_t)pm_shape_count(&state->shape, NULL), pm_dtype_size(state->dtype));
 }
 
-/* The state that the slot holds, before the call or after it, or -1. */
+/* The state that the slot holds, before the call, during it or after it, or -1. */
 static int state_in(const pm_method *method, const pm_slot *slot) {
+  while (slot->predecessor) slot = slot->predecessor;
   if (slot->role != PM_SLOT_RESULT) return slot->role == PM_SLOT_STATE ? slot->number : -1;
   const pm_destination *destination = &method->destinations.items[slot->number];
   return destination->kind == PM_TO_STATE ? destination->number : -1;

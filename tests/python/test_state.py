@@ -100,6 +100,29 @@ def test_heads_read_a_shared_cache_where_it_lies(device, decomposed):
     assert max(value["bytes"] for value in made) < SHARED.keys.nbytes, "some kernel writes a whole cache"
 
 
+def write_around_the_host(m, x, at):
+    m.cache[0, 0, at] = x
+    before = m.cache[0, 0, :8] + x[x > 0].sum()
+    m.cache[0, 1, at] = before[:2]
+    m.cache[0, 2].index_add_(0, at, m.cache[0, 1, at - 1].sin())
+    return before, m.cache.sum(2)
+
+
+STACKED = Stateful(write_around_the_host, cache=torch.randn(1, 3, ROWS, 8))
+
+
+@FORMS
+@pytest.mark.parametrize("cpu_ops", [[], ["aten.sin"]], ids=str)
+@pytest.mark.parametrize("device", ["cpu", "vulkan"])
+def test_a_cache_stays_in_place_from_segment_to_segment(device, cpu_ops, decomposed):
+    calls = [(torch.randn(2, 8), torch.tensor([k, k + 2])) for k in range(3)]
+    plan = assert_matches_eager(STACKED, calls, device=device, decomposed=decomposed, cpu_ops=cpu_ops).explain()
+    assert len(plan["segments"]) > 1
+    assert plan["copied_writes"] == []
+    made = [value for value in plan["values"] if value["role"] in ("temporary", "output")]
+    assert max(value["bytes"] for value in made) < ROWS * 8 * 4, "some kernel writes a whole layer"
+
+
 def shuffle_states(m, x, at):
     before = m.a.clone()
     m.a.copy_(m.b.flip(0))
