@@ -20,7 +20,10 @@ list. An op's in-place and `out=` forms (`add_`, `add.out`) and a view's copying
 - Sizes may depend on values (`nonzero`, `unique`, masks, `item`). The GPU waits for the host at each.
 - Random, complex and sparse ops are refused, and so are matrix factorisations.
 - `nn.LSTM`, `nn.GRU` and `nn.RNN` are unrolled, so their sequence length can't be dynamic.
-- A model's assertions are checked at each call. An index is checked if its result is used.
+- A model's assertions are checked at each call. So is every index, even if its result is unused. Integer division by
+  zero is no error, and its result means nothing.
+- A model does what its export recorded. So `squeeze()` keeps a dynamic axis even when that is 1, and a condition on
+  sizes that one branch of a `cond` needs may be asked of every call.
 
 ## ATen
 
