@@ -107,14 +107,23 @@ vec4 if_finite(vec4 x, vec4 result) {
   return mix(result, vec4(NAN), equal(floatBitsToUint(x) & 0x7f800000u, uvec4(0x7f800000u)));
 }
 // A GPU multiplies by an inexact reciprocal. One correction makes 6 / 3 exactly 2, which floor and trunc depend on.
+// The reciprocal of a divisor past 2^126 would be flushed to 0, so both operands shrink first.
 vec4 op_div(vec4 a, vec4 b) {
+  vec4 scale = mix(vec4(1), vec4(0.25), greaterThan(abs(b), vec4(8e37)));
+  a *= scale;
+  b *= scale;
   precise vec4 quotient = a / b;
   vec4 corrected = quotient + fma(-quotient, b, a) / b;
   return mix(quotient, corrected, both(lessThan(abs(corrected), vec4(INFINITY)), notEqual(quotient, vec4(0))));
 }
 vec4 op_min(vec4 a, vec4 b) { return mix(mix(min(a, b), b, isnan(b)), a, isnan(a)); }
 vec4 op_max(vec4 a, vec4 b) { return mix(mix(max(a, b), b, isnan(b)), a, isnan(a)); }
-ivec4 op_eq(vec4 a, vec4 b) { return ivec4(equal(a, b)); }
+// By bits: in a kernel with cooperative matrices, NVIDIA's driver 580 reduces `x < 0 && !(x == 0)` to its second half.
+ivec4 op_eq(vec4 a, vec4 b) {
+  uvec4 x = floatBitsToUint(a), y = floatBitsToUint(b);
+  ivec4 same_number = ivec4(both(equal(x, y), lessThanEqual(x << 1, uvec4(0xff000000u))));
+  return same_number | ivec4(equal((x | y) << 1, uvec4(0)));
+}
 ivec4 op_ne(vec4 a, vec4 b) { return 1 - op_eq(a, b); }
 ivec4 op_lt(vec4 a, vec4 b) { return ivec4(lessThan(a, b)); }
 ivec4 op_le(vec4 a, vec4 b) { return ivec4(lessThanEqual(a, b)); }
