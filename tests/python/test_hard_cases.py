@@ -228,6 +228,16 @@ def a_norm_takes_a_weight_that_is_computed():
 
 
 @case
+def comparisons_combine_after_a_product():
+    def compare(x, weight):
+        y = F.linear(x, weight)
+        return [(y < 0) & (y != 0), (y > 0) | (y == 0), y // 2, y % 3]
+
+    whole_numbers = [torch.randint(-2, 3, shape).half() for shape in [(40, 32), (48, 32)]]
+    return Trial(Function(compare), [tuple(whole_numbers)])
+
+
+@case
 def rare_arguments_are_honoured():
     def rarities(a, b, divisors):
         return [

@@ -1,7 +1,11 @@
 // 64-bit coordinates, for a kernel that reaches its buffers by address.
 
-int64_t natural_div(int64_t a, int64_t b) { return int64_t(uint64_t(a) / uint64_t(b)); }
-int64_t natural_mod(int64_t a, int64_t b) { return int64_t(uint64_t(a) % uint64_t(b)); }
+// Most coordinates still fit 32 bits, and GPUs emulate a wider division.
+int64_t natural_div(int64_t a, int64_t b) {
+  if (uint64_t(a | b) >> 32 == 0) return int64_t(uint(a) / uint(b));
+  return int64_t(uint64_t(a) / uint64_t(b));
+}
+int64_t natural_mod(int64_t a, int64_t b) { return a - b * natural_div(a, b); }
 int64_t floor_div(int64_t a, int64_t b) { return a >= 0 ? natural_div(a, b) : ~natural_div(~a, b); }
 int64_t floor_mod(int64_t a, int64_t b) { return a - b * floor_div(a, b); }
 
