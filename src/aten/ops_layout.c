@@ -37,7 +37,7 @@ static const pm_index *strided_position(const pm_call *call, pm_aten_tensor *x, 
   }
   if (pm_index_is(pm_shape_elements(call->pool, &shape), 0)) return position;
   const pm_index *elements = pm_shape_elements(call->pool, pm_aten_shape(storage));
-  if (pm_index_example(start) < 0 || pm_index_example(end) > pm_index_example(elements)) {
+  if (start->max < 0 || pm_index_sub(end, elements)->min > 0) {
     pm_raise(PM_ERROR_UNSUPPORTED, "it reaches outside the tensor that owns the elements");
   }
   pm_aten_require_le(call->region, zero, start);

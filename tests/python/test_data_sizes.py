@@ -133,6 +133,13 @@ def test_an_item_that_is_only_data_keeps_the_model_in_one_segment(device):
 
 
 @EVERY_DEVICE
+def test_a_strided_view_may_start_at_an_item(device):
+    module = Function(lambda x, row: x.select(0, row.item()).diagonal(2, 2, 0).as_strided([3], [2]) * 1)
+    calls = [(torch.randn(4, 5, 8, 5), torch.tensor(row)) for row in (1, 3, -2)]
+    assert_matches_eager(module, calls, device=device)
+
+
+@EVERY_DEVICE
 def test_an_integer_input_is_a_size(device):
     module = Function(lambda x, n: (x[:n] * n, x.new_zeros(n, 2)))
     calls = [(torch.randn(9), n) for n in (4, 2, 9)]
