@@ -18,6 +18,7 @@ typedef struct demand {
   bool repeated;   /* each element is read several times */
   bool by_anchor;  /* in the inner loop of a product or a sort */
   bool by_indices; /* at coordinates that are data */
+  bool unreduced;  /* by something other than a reduction */
 } demand;
 
 typedef struct facts {
@@ -86,7 +87,10 @@ static bool is_transparent(const pm_node *node) {
 
 static demand *find_demands(pm_arena *arena, const pm_region *region) {
   demand *demands = PM_NEW_ARRAY(arena, demand, region->nodes.count);
-  for (int r = 0; r < region->results.count; r++) demands[region->results.items[r]->id].uses++;
+  for (int r = 0; r < region->results.count; r++) {
+    demands[region->results.items[r]->id].uses++;
+    demands[region->results.items[r]->id].unreduced = true;
+  }
   for (int n = region->nodes.count - 1; n >= 0; n--) {
     const pm_node *node = region->nodes.items[n];
     bool transparent = is_transparent(node);
@@ -97,6 +101,7 @@ static demand *find_demands(pm_arena *arena, const pm_region *region) {
       input->repeated |=
           transparent && (demands[n].repeated || example_elements(node) > example_elements(node->inputs[i]));
       input->by_indices |= (node->primitive == PM_GATHER || node->primitive == PM_SCATTER) && i == 0;
+      input->unreduced |= transparent ? demands[n].unreduced : node->primitive != PM_REDUCE;
     }
   }
   return demands;
@@ -177,8 +182,15 @@ static bool can_join(const grouper *self, const pm_node *node, int number) {
   return fits;
 }
 
+/* A norm squares its elements as it loads them. Stored squares would cost traffic, and overflow in half from 256 on. */
+static bool is_reduced_square(const grouper *self, const pm_node *node) {
+  return node->primitive == PM_MAP && node->as.op == PM_OP_MUL && node->inputs[0] == node->inputs[1] &&
+         !self->demands[node->id].unreduced;
+}
+
 /* The group that the node can join, or PM_FLOATING. */
 static int find_group(const grouper *self, const pm_node *node) {
+  if (is_reduced_square(self, node)) return PM_FLOATING;
   int newest = self->facts[node->id].newest_group, last = self->groups.list.count - 1;
   if (can_join(self, node, newest)) return newest;
   /* Reductions that don't depend on each other, such as a mean and a mean of squares, share their row too. */
@@ -195,7 +207,7 @@ static bool must_be_stored(const grouper *self, const pm_node *node) {
   if (!node->input_count || node->primitive == PM_VIEW) return false;
   bool intricate = own->cost > MAX_FLOATING_COST || own->dividing_views >= MAX_DIVIDING_VIEWS;
   if (intricate && !pm_node_is_outer_product(node)) return true;
-  if (is_transparent(node)) return false;
+  if (is_transparent(node) || is_reduced_square(self, node)) return false;
   return wanted->by_anchor || (own->cost > CHEAP && (wanted->uses > 1 || wanted->repeated));
 }
 

@@ -6,6 +6,19 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--storages", default="", help="compare Vulkan models in each of these storages, between commas")
+    parser.addoption("--precision", choices=["fp16"], help="compare Vulkan models in half, at an error of 1e-2")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def forced_options(pytestconfig):
+    from support import forced  # only once its assertions are set to be rewritten
+
+    forced["storages"] = [storage for storage in pytestconfig.getoption("storages").split(",") if storage]
+    forced["precision"] = pytestconfig.getoption("precision")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def temporary_cache_dir(tmp_path_factory):
     """Keeps the tests, and the commands that they start, out of the user's kernel cache."""

@@ -18,6 +18,11 @@ DEVICES = ["reference", "cpu", "vulkan"]
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ["PUMICE_LIBRARY"]).parent if os.environ.get("PUMICE_LIBRARY") else ROOT / "build"
 
+FP16_TOLERANCE = 1e-2
+
+# What pytest's --storages and --precision ask of the Vulkan models whose tests make no choice.
+forced = {"storages": [], "precision": None}
+
 _archives = weakref.WeakKeyDictionary()
 
 
@@ -110,16 +115,27 @@ def assert_matches_eager(module, calls, *, dynamic=None, device, decomposed=Fals
     It compares the results, and the arguments afterwards. Each side carries its own state from call to call.
     """
     archive = export_to_bytes(module, calls[0], dynamic=dynamic, decomposed=decomposed)
-    model = pumice.load(archive, device=device, **load_options)
+    variants = [{}]
+    if device.startswith("vulkan"):
+        if forced["storages"] and "storage" not in load_options:
+            variants = [{"storage": storage} for storage in forced["storages"]]
+        if forced["precision"] == "fp16" and "precision" not in load_options:
+            load_options["precision"], tolerance = "fp16", max(tolerance, FP16_TOLERANCE)
+    for variant in variants:
+        model = pumice.load(archive, device=device, **load_options, **variant)
+        _assert_calls_match(model, module, calls, tolerance, "".join(f"{storage}: " for storage in variant.values()))
+    return model
+
+
+def _assert_calls_match(model, module, calls, tolerance, prefix):
     eager = copy.deepcopy(module)
     for number, call in enumerate(calls):
         args, kwargs = _fresh_arguments(call)
         eager_args, eager_kwargs = _fresh_arguments(call)
         with torch.no_grad():
             expected = eager(*eager_args, **eager_kwargs)
-        assert_close(model(*args, **kwargs), expected, tolerance, f"call {number}: result")
-        assert_close((args, kwargs), (eager_args, eager_kwargs), tolerance, f"call {number}: arguments")
-    return model
+        assert_close(model(*args, **kwargs), expected, tolerance, f"{prefix}call {number}: result")
+        assert_close((args, kwargs), (eager_args, eager_kwargs), tolerance, f"{prefix}call {number}: arguments")
 
 
 def run_command(*arguments, status=0, program="pumice", **options):

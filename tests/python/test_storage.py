@@ -1,0 +1,52 @@
+"""Where a model's values are stored, and in which precision."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+import transformers
+from torch.export import Dim
+
+from support import FP16_TOLERANCE, Function, assert_matches_eager
+
+HALF_ON_VULKAN = {"device": "vulkan", "precision": "fp16", "tolerance": FP16_TOLERANCE}
+BOTH_FORMS = pytest.mark.parametrize("decomposed", [False, True], ids=["raw", "decomposed"])
+
+
+class Decoder(torch.nn.Module):
+    """Qwen3's layers, with an embedding table too tall for a texture."""
+
+    def __init__(self):
+        super().__init__()
+        sizes = {"vocab_size": 20000, "hidden_size": 32, "intermediate_size": 48, "head_dim": 16}
+        counts = {"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2}
+        self.model = transformers.Qwen3Model(transformers.Qwen3Config(**sizes, **counts))
+
+    def forward(self, tokens):
+        return self.model(tokens, use_cache=False).last_hidden_state
+
+
+@BOTH_FORMS
+def test_a_tall_embedding_table_leaves_the_layers_in_textures(decomposed):
+    options = {"dynamic": ({1: Dim("length", max=64)},), "storage": "texture", "decomposed": decomposed}
+    report = assert_matches_eager(
+        Decoder().eval(), [torch.randint(20000, (1, 9))], **options, **HALF_ON_VULKAN
+    ).explain()
+    tables = [value for value in report["values"] if value["shape"] == [20000, 32]]
+    activations = [value for value in report["values"] if value["role"] == "temporary" and "float" in value["dtype"]]
+    assert [table["storage"] for table in tables] == ["buffer"]
+    assert {value["storage"] for value in activations} == {"texture"}
+    assert report["transitions"] == 0
+
+
+@BOTH_FORMS
+def test_norms_take_elements_whose_squares_overflow_in_half(decomposed):
+    def norms(x, weight):
+        y = F.linear(x, weight) + x
+        heads = y.view(9, 4, 8)
+        return [
+            y * torch.rsqrt(y.pow(2).mean(-1, keepdim=True) + 1e-6),
+            *(F.rms_norm(heads, (8,)), F.layer_norm(y, (32,)), F.group_norm(heads, 2), F.normalize(y), y.std(0)),
+        ]
+
+    call = (500 * torch.randn(9, 32), torch.randn(32, 32) / 4)
+    assert_matches_eager(Function(norms), [call], decomposed=decomposed, **HALF_ON_VULKAN)
