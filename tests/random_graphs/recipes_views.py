@@ -173,6 +173,7 @@ def pad(d: Draft) -> str:
 
 def part_scatter(d: Draft) -> str:
     x = d.pick(ranks=at_least(1))
+    d.requirement = f"distinct(places({x}))"  # PyTorch's copy keeps the overlap of an unfold, so the writes collide
     axis = d.axis(x)
     if d.flag():
         position = d.between(-min(x.shape[axis]), min(x.shape[axis]) - 1)
