@@ -183,7 +183,19 @@ static void represent_kernel(representer *self, pm_kernel *kernel, pm_table *cop
   }
 }
 
+/* Rounding one side would change the answer: a histogram's largest sample would fall outside its last edge. */
+static void keep_compared_tensors_exact(representer *self, const pm_kernel *kernel) {
+  pm_expr_list exprs = pm_kernel_exprs(self->scheduler->arena, kernel);
+  for (int i = 0; i < exprs.count; i++) {
+    const pm_expr *expr = exprs.items[i];
+    if (expr->kind != PM_EXPR_OP || expr->dtype != PM_BOOL || expr->arg_count != 2) continue;
+    const pm_value *a = expr->args[0]->value, *b = expr->args[1]->value;
+    if (a && b) self->wishes[a->id].full_range = self->wishes[b->id].full_range = true;
+  }
+}
+
 static void gather_wishes(representer *self, const pm_kernel *kernel) {
+  if (self->segment->options->half_precision) keep_compared_tensors_exact(self, kernel);
   if (kernel->destination) self->wishes[kernel->destination->value->id].full_range |= kernel->combine == PM_OP_ADD;
   if (kernel->kind == PM_KERNEL_CONV && pm_operand_offset(&kernel->operands[0])) {
     const pm_expr *load = kernel->operands[0].expr;

@@ -198,7 +198,9 @@ static void keep_offers(searcher *self, int slot, int width, int *answer) {
   self->spare_slots = self->slots;
   self->slots = rows;
   self->offer_count = 0;
-  PM_PUSH(self->arena, &self->steps, ((step){answer, history}));
+  step taken = {NULL, history};
+  taken.answer = answer;
+  PM_PUSH(self->arena, &self->steps, taken);
 }
 
 /* ---- A kernel's decisions ---- */

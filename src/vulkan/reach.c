@@ -129,7 +129,8 @@ static bool counts_past_32_bits(pm_arena *arena, const pm_kernel *kernel, pm_exp
 
 pm_vk_size_list pm_vk_anchor_counts(pm_arena *arena, const pm_kernel *kernel) {
   pm_vk_size_list counts = {0};
-  for (int i = -1; kernel->anchor && i < kernel->operand_count; i++) {
+  if (!kernel->anchor) return counts;
+  for (int i = -1; i < kernel->operand_count; i++) {
     const pm_tuple *shape = i < 0 ? &kernel->anchor->shape : &kernel->operands[i].shape;
     for (int axis = 0; axis < shape->rank; axis++) PM_PUSH(arena, &counts, shape->at[axis]);
   }

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch.export import Dim
 
 import pumice
-from support import DEVICES, Function, assert_close, assert_matches_eager, export_to_bytes
+from support import DEVICES, Function, assert_matches_eager, export_to_bytes
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(is in beta|reduce argument|is deprecated)")
 
@@ -245,13 +245,14 @@ def test_an_index_out_of_range_names_the_op_the_index_and_the_size(op, device):
     module, wraps = CHECKED[op]
     x, good = floats(5), torch.tensor([-5 if wraps else 0, 4])
     model = assert_matches_eager(module, [(x, good)], device=device)
+    before = model(x, good)
     for bad in (5, -6 if wraps else -1, 2**32 + 1):
         index = torch.tensor([2, bad])
         with pytest.raises((IndexError, RuntimeError)):
             module(x, index)
         with pytest.raises(pumice.InputError, match=rf"aten\.{op}\..* index {bad} is out of range for size 5"):
             model(x, index)
-    assert_close(model(x, good), module(x, good))
+    assert torch.equal(model(x, good), before)
 
 
 def read_views(x, i, j):

@@ -50,3 +50,8 @@ def test_norms_take_elements_whose_squares_overflow_in_half(decomposed):
 
     call = (500 * torch.randn(9, 32), torch.randn(32, 32) / 4)
     assert_matches_eager(Function(norms), [call], decomposed=decomposed, **HALF_ON_VULKAN)
+
+
+def test_a_histogram_in_half_counts_its_extremes():
+    x = torch.linspace(-1.0003, 2.0007, 50)
+    assert_matches_eager(Function(lambda x: x.histogram(4).hist), [x], **HALF_ON_VULKAN)
