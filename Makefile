@@ -1,5 +1,5 @@
 # Short names for the scripts. docs/building.md describes them.
-.PHONY: build demo test test-large conformance architectures random-graphs lint bench accuracy clean python
+.PHONY: build demo test test-large test-storages conformance architectures random-graphs lint bench accuracy clean python
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -17,6 +17,10 @@ test: python
 
 test-large: build python
 	@PYTHONPATH=tests .venv/bin/python -m large $(ARGS)
+
+test-storages: build python
+	@scripts/setup-system test
+	@scripts/test-storages $(ARGS)
 
 conformance: build python
 	@PYTHONPATH=tests .venv/bin/python -m conformance $(ARGS)
