@@ -22,7 +22,7 @@ static void assert_both_compute(void **state, test_case test) {
 }
 
 static pm_node *large_input(pm_method *method, pm_dtype dtype) {
-  return test_input(method, dtype, TEST_SHAPE(method, ROWS, COLUMNS * 4 / (int64_t)pm_dtype_size(dtype)));
+  return test_input(method, dtype, TEST_SHAPE(method, ROWS, 4L * COLUMNS / (int64_t)pm_dtype_size(dtype)));
 }
 
 /* ---- Maps, views and reductions ---- */
