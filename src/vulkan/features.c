@@ -162,6 +162,9 @@ static const char *use_matrices(pm_vk_survey *s) {
 
 static const char *use_float64(pm_vk_survey *s) {
   if (!offered_core_features(s).shaderFloat64) return "the device lacks shaderFloat64";
+  /* lavapipe 26.2 aborts on some kernels with doubles when its vectors have 512 bits. */
+  if (s->adapter->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU && s->chosen.limits.subgroup_size > 8)
+    return "this software driver's subgroups are too wide for doubles";
   s->chosen.core_features.shaderFloat64 = VK_TRUE;
   s->chosen.limits.float64 = true;
   return NULL;
