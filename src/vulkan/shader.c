@@ -161,6 +161,7 @@ static void write_header(pm_text *source, const pm_vk_writer *writer) {
                  subgroups ? "gl_SubgroupID * SUBGROUP + gl_SubgroupInvocationID" : "gl_LocalInvocationID.x");
   pm_text_printf(source, "#define GROUP int(gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x)\n");
   pm_text_printf(source, "#define UNROLL_FOR_SPEED [[%sunroll]]\n", writer->limits->emulated ? "dont_" : "");
+  if (writer->limits->emulated) pm_text_printf(source, "#define EMULATED\n");
   /* An emulator spends most of a second on each matrix product that it compiles. */
   if (writer->limits->emulated && writer->uses_matrices) pm_text_printf(source, "#define unroll dont_unroll\n");
   if (writer->uses_int64) pm_text_printf(source, "#define USES_INT64\n");

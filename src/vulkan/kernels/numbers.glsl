@@ -25,10 +25,22 @@ vec4 with_sign(vec4 magnitude, vec4 x) {
 
 // ---- Conversions ----
 
+// With vectors wider than its processor's, lavapipe's roundEven takes ties away from zero. A sum with 2^23 has no room
+// for a fraction, but it is no substitute on a GPU, whose sums Vulkan allows to truncate.
+#ifdef EMULATED
+vec4 round_even(vec4 x) {
+  const float WHOLE = 8388608.0;
+  precise vec4 size = abs(x), rounded = size + WHOLE - WHOLE;
+  return with_sign(mix(size, rounded, lessThan(size, vec4(WHOLE))), x);
+}
+#else
+vec4 round_even(vec4 x) { return roundEven(x); }
+#endif
+
 // Drivers may truncate when they pack halves, so the rounding is done first, by exact powers of two.
 vec4 round_float16(vec4 x) {
   uvec4 exponent = clamp(floatBitsToUint(x) & 0x7f800000u, 0x38800000u, 0x47800000u);
-  vec4 rounded = roundEven(x * uintBitsToFloat(0x84000000u - exponent)) * uintBitsToFloat(exponent - 0x05000000u);
+  vec4 rounded = round_even(x * uintBitsToFloat(0x84000000u - exponent)) * uintBitsToFloat(exponent - 0x05000000u);
   return mix(rounded, with_sign(vec4(INFINITY), x), greaterThan(abs(rounded), vec4(65504)));
 }
 vec4 round_bfloat16(vec4 x) {
@@ -106,7 +118,7 @@ vec4 op_abs(vec4 a) { return abs(a); }
 vec4 op_floor(vec4 a) { return floor(a); }
 vec4 op_ceil(vec4 a) { return ceil(a); }
 vec4 op_trunc(vec4 a) { return trunc(a); }
-vec4 op_round(vec4 a) { return roundEven(a); }
+vec4 op_round(vec4 a) { return round_even(a); }
 vec4 op_add(vec4 a, vec4 b) { return a + b; }
 vec4 op_sub(vec4 a, vec4 b) { return a - b; }
 vec4 op_mul(vec4 a, vec4 b) { return a * b; }
