@@ -53,10 +53,6 @@ static pm_node *lower_linear(const pm_call *call) {
   return bias ? pm_aten_add(matmul(x, weight), bias) : matmul(x, weight);
 }
 
-static pm_node *scaled(pm_node *x, double factor) {
-  return factor == 1 ? x : pm_build_cast(pm_aten_scale(pm_aten_widen(x), factor), x->dtype);
-}
-
 enum { KEEPS_BATCH, SUMS_BATCH };
 
 /* beta * self + alpha * (a @ b), where a beta of 0 hides even NaN. */
@@ -69,9 +65,14 @@ static pm_node *lower_addmm(const pm_call *call) {
     a = pm_build_reshape(a, pm_shape_merge(call->pool, &a->shape, 1, 3));
     b = pm_build_reshape(b, pm_shape_merge(call->pool, &b->shape, 0, 2));
   }
-  pm_node *y = scaled(matmul(a, b), pm_arg_float(call, "alpha"));
-  double beta = pm_arg_float(call, "beta");
-  return beta == 0 ? y : pm_aten_add(y, scaled(pm_call_operand(call, 0, y->dtype), beta));
+  pm_node *product = matmul(a, b);
+  pm_dtype dtype = product->dtype;
+  double alpha = pm_arg_float(call, "alpha"), beta = pm_arg_float(call, "beta");
+  if (alpha == 1 && beta == 0) return product;
+  if (alpha == 1 && beta == 1) return pm_aten_add(product, pm_call_operand(call, 0, dtype));
+  pm_node *y = pm_aten_scale(pm_aten_widen(product), alpha);
+  if (beta != 0) y = pm_aten_add(y, pm_aten_scale(pm_aten_widen(pm_call_operand(call, 0, dtype)), beta));
+  return pm_build_cast(y, dtype);
 }
 
 static pm_node *lower_outer(const pm_call *call) {

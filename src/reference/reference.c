@@ -14,6 +14,7 @@ typedef struct slot {
   int inputs_seen; /* while ordering */
   int uses_left;
   pm_dense value;
+  pm_dense sums;     /* a 16-bit product's elements before they were rounded; `data` is NULL for other nodes */
   pm_arena *storage; /* NULL if the elements are not ours to free */
 } slot;
 
@@ -98,6 +99,28 @@ static const void *borrowed_elements(const evaluation *run, const pm_step *step)
   }
 }
 
+static bool is_narrow_product(const pm_node *node) {
+  return (node->primitive == PM_MATMUL || node->primitive == PM_CONV) && pm_dtype_is_float(node->dtype) &&
+         pm_dtype_size(node->dtype) < sizeof(float);
+}
+
+static pm_dense compute_keeping_sums(const pm_step *step, pm_arena *storage) {
+  pm_step wide = *step;
+  wide.result.dtype = PM_FLOAT32;
+  wide.result.data = wide.out = pm_arena_data(storage, bytes_of(&wide.result));
+  compute(&wide);
+  for (int64_t i = 0; i < step->result.count; i++) {
+    pm_scalar_store(step->result.dtype, step->out, i, pm_scalar_load(PM_FLOAT32, wide.out, i));
+  }
+  return wide.result;
+}
+
+/* PyTorch rounds once in an op such as linear, after the bias. */
+static pm_dense input_for(const pm_node *reader, const slot *input) {
+  if (!input->sums.data || reader->primitive != PM_MAP || reader->origin != input->node->origin) return input->value;
+  return reader->as.op == PM_OP_ADD || reader->as.op == PM_OP_CAST ? input->sums : input->value;
+}
+
 static void release_if_unused(slot *held) {
   if (held->uses_left > 0) return;
   pm_arena_destroy(held->storage);
@@ -116,14 +139,18 @@ static void evaluate_slot(evaluation *run, slot *current, pm_arena *keep) {
 
   pm_arena *scratch = pm_arena_child(run->arena);
   pm_dense *inputs = PM_NEW_ARRAY(scratch, pm_dense, current->input_count);
-  for (int i = 0; i < current->input_count; i++) inputs[i] = slot_of(run, node->inputs[i])->value;
+  for (int i = 0; i < current->input_count; i++) inputs[i] = input_for(node, slot_of(run, node->inputs[i]));
   pm_step step = {node, inputs, *value, NULL, symbols, run->call->cancel, scratch, run->call->exact_rows};
 
   if (value->count > 0) value->data = current->given ? current->given : borrowed_elements(run, &step);
   if (!value->data) {
     if (!keep) current->storage = pm_arena_child(run->arena);
     value->data = step.out = pm_arena_data(keep ? keep : current->storage, bytes_of(value));
-    if (value->count > 0) compute(&step);
+    if (value->count > 0 && !keep && is_narrow_product(node)) {
+      current->sums = compute_keeping_sums(&step, current->storage);
+    } else if (value->count > 0) {
+      compute(&step);
+    }
   }
   pm_arena_destroy(scratch);
   if (run->call->evaluated) run->call->evaluated(run->call->user, node, value->data);

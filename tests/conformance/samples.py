@@ -17,7 +17,7 @@ from conformance.scope import reason_left_out
 from pumice._export import archive_of, saved
 
 # "unexported" is a sample that PyTorch itself can't run, export or save.
-# "closer" is one in half where PyTorch rounds its own sums, and Pumice is nearer to what PyTorch gets in float64.
+# "closer" is one in half where PyTorch rounds its own sums, and Pumice matches what PyTorch gets in float64.
 Verdict = Literal["passed", "closer", "refused", "wrong", "crashed", "unexported"]
 Form = Literal["compiled", "raw", "decomposed"]
 # An element may be off by this share of its own magnitude, plus a tenth of that share of 1.
@@ -168,7 +168,7 @@ class Case:
         return outcome
 
     def _is_closer(self, number: int, actual: Any, expected: Any) -> bool:
-        """Whether PyTorch in half misses its own float64 result, and `actual` misses that by less."""
+        """Whether PyTorch in half misses its own float64 result, and `actual` matches it."""
         are_halves = all(getattr(x, "dtype", None) == torch.float16 for x in (actual, expected))
         if not are_halves or actual.shape != expected.shape:
             return False
@@ -179,4 +179,4 @@ class Case:
             return False
         if exact.dtype != torch.float64 or not _difference(exact.half(), expected, self._entry):
             return False
-        return bool((actual - exact).abs().max() < (expected - exact).abs().max())
+        return not _difference(actual, exact.half(), self._entry)

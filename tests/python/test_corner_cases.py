@@ -79,6 +79,20 @@ def test_halves_are_rounded_between_products(device):
 
 
 @every_device
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_narrow_product_is_rounded_after_its_bias(device, dtype):
+    """The sums are 1 + 2^-12, which would round to 1 and so cancel against the bias."""
+    x, weights, bias = torch.tensor([[1, 2**-12]] * 4).to(dtype), torch.ones(4, 2).to(dtype), -torch.ones(4).to(dtype)
+
+    def products(x, weights, bias):
+        scaled = torch.baddbmm(bias, x[None], weights.T[None], alpha=2, beta=2)
+        return F.linear(x, weights, bias), F.conv1d(x.T[None], weights[..., None], bias), scaled
+
+    assert all(result.all() for result in products(x, weights, bias))
+    assert_matches_eager(Function(products), [(x, weights, bias)], device=device)
+
+
+@every_device
 def test_truncated_quotients_of_halves_round_where_pytorch_does(device):
     divide = Function(lambda a, b: [a.div(by, rounding_mode="trunc") for by in (b, b[1], 0.3)])
     assert_matches_eager(
