@@ -14,9 +14,10 @@ from typing import Any
 
 import torch
 
-import pumice
 from bench import language_speed, machine
-from bench.common import exports_folder, name_list, positive, program, progress
+from bench.arguments import devices_or_exit, name_list, positive, program
+from bench.common import progress
+from bench.exports import exports_folder
 from bench.measure import Result, measure
 from bench.models import MODELS, build_workload
 from bench.ncnn_peer import runtimes_beside_ncnn
@@ -107,7 +108,8 @@ def time_ncnn(options: argparse.Namespace, device: machine.Device, found: Findin
     runtimes, results = runtimes_beside_ncnn(device, options.threads), []
     for name in dict.fromkeys(options.models):
         progress(f"{name} on {device.name}, beside ncnn")
-        results += measure(build_workload(name, options.exports), device, runtimes, _runs(options, device))
+        workload = build_workload(name, options.exports)
+        results += measure(workload, device, runtimes, _runs(options, device), options.memory)
     found.sections.append(f"From host tensors to host tensors, on {format_device(device, runtimes, results, 1)}")
     found.document.setdefault("ncnn", []).extend(results)
     found.failed |= any(result.failure for result in results if result.runtime == PUMICE)
@@ -184,10 +186,7 @@ def main(arguments: list[str] | None = None) -> int:
         parser.error(f"there is no folder {options.json.parent}")
     if options.batch > 1 and (options.ncnn or options.scaling):
         parser.error("--ncnn and --scaling need a batch of 1")
-    try:
-        devices = machine.choose_devices(options.devices)
-    except (pumice.Error, ValueError) as error:
-        parser.error(str(error))
+    devices = devices_or_exit(parser, options.devices)
     torch.set_num_threads(options.threads)
     with exports_folder(options.exports) as options.exports:
         if options.export_only:

@@ -5,7 +5,6 @@ Language models must give the same greedy text. Those with random weights downlo
 """
 
 import argparse
-import itertools
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -21,7 +20,10 @@ from sklearn.datasets import load_sample_images
 
 import pumice
 from bench import encoder_accuracy, language_accuracy, speech_accuracy, vision_language_accuracy
-from bench.common import TOLERANCES, OneResult, describe, format_table, name_list, progress, relative_error
+from bench.arguments import name_list
+from bench.common import TOLERANCES, OneResult, relative_error
+from bench.tables import format_table
+from bench.trials import try_everywhere
 
 # The models that go through `pumice.export`.
 EXPORTED = {
@@ -119,19 +121,14 @@ def check_subject(name: str, options: argparse.Namespace, path: Path) -> Iterato
     subject.module.eval().requires_grad_(False)
     expected = [subject.module(*call.inputs) for call in subject.calls]
     program = torch.export.export(subject.module, subject.calls[0].inputs, dynamic_shapes=subject.dynamic_shapes)
+
+    def judge(model: pumice.Model, precision: str) -> tuple[str, str, bool]:
+        outcome = compare(model, subject.calls, expected)
+        return f"{outcome.error:.1e}", f"{outcome.same_answers} of {outcome.answers}", outcome.passes(precision)
+
     for form in options.forms:
         torch.export.save(program if form == "raw" else program.run_decompositions(), path)
-        for device, precision in itertools.product(options.devices, options.precisions):
-            try:
-                with pumice.load(path, device=device, precision=precision) as model:
-                    outcome = compare(model, subject.calls, expected)
-                verdict = "ok" if outcome.passes(precision) else "FAILED"
-                cells = [f"{outcome.error:.1e}", f"{outcome.same_answers} of {outcome.answers}", verdict]
-            except pumice.Error as error:
-                cells = ["-", "-", f"FAILED ({describe(error)})"]
-            row = [name, form, device, precision, *cells]
-            progress(" ".join(row))
-            yield row
+        yield from try_everywhere(name, form, path, judge, options.devices, options.precisions)
 
 
 def main(arguments: list[str] | None = None) -> int:

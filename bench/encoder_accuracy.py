@@ -1,6 +1,5 @@
 """The image classifiers and sentence encoders of bench.accuracy. Each goes through `pumice.export`."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,8 +11,8 @@ import transformers
 from transformers.image_utils import load_image
 
 import pumice
-from bench.common import TOLERANCES, describe, progress, relative_error
-from bench.language_accuracy import Comparison
+from bench.common import TOLERANCES, relative_error
+from bench.trials import EXPORT, RANDOM_EXPORT, Comparison, try_everywhere
 
 CLASSIFIERS = {
     "swin-tiny": "microsoft/swin-tiny-patch4-window7-224",
@@ -101,19 +100,10 @@ def _vectors(source: str, capacity: int) -> Comparison:
 
 
 def check_encoder(name: str, devices: Sequence[str], precisions: Sequence[str], folder: Path) -> Iterator[list[str]]:
-    """Yields the table's rows. On a GPU, a node on the CPU is a failure."""
+    """Yields the table's rows."""
     source = _save_mobilevit(folder / name) if name == RANDOM else (CLASSIFIERS | SENTENCE_ENCODERS)[name]
     summary = pumice.export(source, folder / "model.pum")
     with torch.no_grad():
         compare = _vectors(source, summary["capacity"]) if name in SENTENCE_ENCODERS else _top_five(source)
-    for device, precision in itertools.product(devices, precisions):
-        options: dict[str, Any] = {"precision": precision, "require_gpu": device.startswith("vulkan")}
-        try:
-            with pumice.load(summary["file"], device=device, **options) as model:
-                *cells, passed = compare(model, precision)
-        except pumice.Error as failure:
-            cells, passed = ["-", describe(failure)], False
-        form = "export, random weights" if name == RANDOM else "export"
-        row = [name, form, device, precision, *map(str, cells), "ok" if passed else "FAILED"]
-        progress(" ".join(row))
-        yield row
+    form = RANDOM_EXPORT if name == RANDOM else EXPORT
+    yield from try_everywhere(name, form, folder / "model.pum", compare, devices, precisions)

@@ -1,15 +1,16 @@
 """The language models of bench.accuracy. Each goes through `pumice.export`, as a user's would."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
 import transformers
 
 import pumice
-from bench.common import TOLERANCES, describe, progress, relative_error
+from bench.common import TOLERANCES, relative_error
 from bench.language_models import CONFIGURATIONS, random_model, save_folder
+from bench.trials import EXPORT, RANDOM_EXPORT, Comparison, try_everywhere
 
 GREEDY_TOKENS = 64
 PUBLISHED = {
@@ -19,9 +20,6 @@ PUBLISHED = {
 NAMES = [*PUBLISHED, "qwen3-0.6b", "lfm2-350m"]
 # Two chunks of a prompt, and then single tokens.
 CHUNKS = list(itertools.pairwise([0, 128, 165, 166, 167, 168]))
-
-# Takes the loaded model and its precision, and gives the table's cells for the error and the answers, and a verdict.
-Comparison = Callable[[pumice.Model, str], tuple[str, str, bool]]
 
 
 def _greedy_text(name: str, path: Path) -> Comparison:
@@ -75,13 +73,4 @@ def check_language_model(
         return
     path = folder / "model.pum"
     compare = _greedy_text(name, path) if name in PUBLISHED else _random_logits(name, path)
-    for device, precision in itertools.product(devices, precisions):
-        try:
-            with pumice.load(path, device=device, precision=precision) as model:
-                error, answers, passed = compare(model, precision)
-            cells = [error, answers, "ok" if passed else "FAILED"]
-        except pumice.Error as failure:
-            cells = ["-", "-", f"FAILED ({describe(failure)})"]
-        row = [name, "export" if name in PUBLISHED else "export, random weights", device, precision, *cells]
-        progress(" ".join(row))
-        yield row
+    yield from try_everywhere(name, EXPORT if name in PUBLISHED else RANDOM_EXPORT, path, compare, devices, precisions)

@@ -11,7 +11,8 @@ import torch
 
 import pumice
 from bench import gguf
-from bench.common import ROOT, cached, relative_error
+from bench.common import ROOT, relative_error
+from bench.exports import cached
 from bench.language_models import CONFIGURATIONS, random_model, save_folder
 from bench.machine import Device
 

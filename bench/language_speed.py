@@ -8,7 +8,6 @@ import argparse
 import json
 import os
 import statistics
-import subprocess
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -19,31 +18,20 @@ import torch
 
 import pumice
 from bench import gpu_memory, machine
-from bench.common import (
-    describe,
-    exports_folder,
-    format_megabytes,
-    format_table,
-    name_list,
-    positive,
-    program,
-    progress,
-)
+from bench.arguments import devices_or_exit, name_list, positive, program
+from bench.common import describe, progress
+from bench.exports import exports_folder
 from bench.language_files import CAPACITY, Subject
 from bench.language_models import CONFIGURATIONS
 from bench.load_speed import compare_loads, format_loads
 from bench.measure import require_equal_bits
+from bench.tables import format_megabytes, format_table
+from bench.usage import run_measured
 
 DEFAULT_MODELS = ["qwen3-0.6b", "lfm2-350m"]
 RUNS = 3
 TOKENS = {"prefill": 512, "decode": 128}
 NO_MATRICES = {"PUMICE_VULKAN_DISABLE": "matrices", "GGML_VK_DISABLE_COOPMAT": "1", "GGML_VK_DISABLE_COOPMAT2": "1"}
-
-# A child's peak memory starts at its parent's, so a small process has to be the parent.
-_WITH_PEAK = """import resource, subprocess, sys
-status = subprocess.run(sys.argv[1:]).returncode
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)
-sys.exit(status)"""
 
 
 @dataclass
@@ -75,11 +63,8 @@ class Speed:
 
 def _run(command: Sequence[object]) -> tuple[Any, int]:
     """The JSON that the command prints, and its peak memory."""
-    done = subprocess.run([sys.executable, "-Sc", _WITH_PEAK, *map(str, command)], capture_output=True, text=True)
-    if done.returncode:
-        raise RuntimeError(done.stderr.strip().rpartition("\n")[2] or f"{command[0]} failed")
-    printed, _, peak = done.stdout.strip().rpartition("\n")
-    return json.loads(printed), int(peak)
+    usage = run_measured(command)
+    return json.loads(usage.printed), usage.peak_bytes
 
 
 def _gpu_peak(command: Sequence[object]) -> int | None:
@@ -203,10 +188,7 @@ def main(arguments: list[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     if options.no_matrices:
         os.environ.update(NO_MATRICES)
-    try:
-        (device,) = machine.choose_devices([options.device])
-    except (pumice.Error, ValueError) as error:
-        parser.error(str(error))
+    (device,) = devices_or_exit(parser, [options.device])
     with exports_folder(options.exports) as folder:
         settings = Settings(device, options.threads, options.runs, folder, options.llama_bench)
         settings.position, settings.repeats = options.position, options.repeats

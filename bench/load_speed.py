@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.common import format_table, progress
+from bench.common import progress
 from bench.language_files import Subject
+from bench.tables import format_table
 
 PROMPT_TOKENS = 32
 WARM_RUNS = 3

@@ -72,6 +72,11 @@ def _prepare(runtime: Runtime, workload: Workload, device: Device, result: Resul
             runners = runtime.prepare(workload)
             runners[0].result()
         result.peak_bytes = rise.kept
+        if runtime.alone:
+            with gpu_memory.watch() as rise:
+                held = runtime.alone(workload)
+            result.peak_bytes = rise.kept
+            del held
         return runners
     runners = runtime.prepare(workload)
     if memory:

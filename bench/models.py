@@ -16,7 +16,8 @@ import torch
 import transformers
 from torch import nn
 
-from bench.common import ROOT, UNFINISHED, OneResult, cached
+from bench.common import ROOT, OneResult
+from bench.exports import UNFINISHED, cached
 
 
 @dataclass

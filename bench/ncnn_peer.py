@@ -30,7 +30,10 @@ def _ncnn(threads: int, workload: Workload) -> list[Runner]:
 
 
 def runtimes_beside_ncnn(device: Device, threads: int) -> list[Runtime]:
+    def alone(workload: Workload) -> Remote:
+        return Remote("ncnn", workload.ncnn(), workload.input, threads)
+
     return [
         Runtime(PUMICE, partial(_pumice, device)),
-        Runtime("ncnn", partial(_ncnn, threads), missing_packages("ncnn", "pnnx")),
+        Runtime("ncnn", partial(_ncnn, threads), missing_packages("ncnn", "pnnx"), alone),
     ]

@@ -20,7 +20,9 @@ import transformers
 from torchao import quantization as ao
 
 import pumice
-from bench.common import OneResult, format_table, name_list, positive, progress
+from bench.arguments import name_list, positive
+from bench.common import OneResult, progress
+from bench.tables import format_table
 
 MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"]
 SCHEMES = ["fp32", "8w", "4w", "8da4w"]

@@ -3,10 +3,10 @@
 import statistics
 from collections.abc import Sequence
 
-from bench.common import format_megabytes, format_table
 from bench.machine import Device
 from bench.measure import Result
 from bench.runtimes import PUMICE, Runtime
+from bench.tables import format_megabytes, format_table
 
 
 def _time_cell(result: Result) -> str:

@@ -2,7 +2,6 @@
 
 import argparse
 import subprocess
-import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from bench.archives import BOOL, INT64, Graph, Program, Value
+from bench.usage import run_measured
 
 COMMAND = Path(__file__).resolve().parents[1] / "build/pumice"
 ROWS, WIDTH = 4, 16
@@ -104,21 +104,12 @@ MODELS = {
     "weights": _heavy,
 }
 
-# A child starts with its parent's peak of memory, so a small process stands between.
-_MEASURE = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
-"""
-
 
 def _cost(model: Path, options: argparse.Namespace) -> tuple[float, float]:
     """The least seconds and MiB of several runs."""
     run = [COMMAND, "run", model, model.with_name("x.npy"), "--device", options.device, "--threads", "1"]
-    command = [sys.executable, "-S", "-c", _MEASURE, *map(str, run)]
-    runs = [subprocess.check_output(command, cwd=model.parent).split() for _ in range(options.runs)]
-    return min(float(seconds) for seconds, _ in runs), min(float(megabytes) for _, megabytes in runs)
+    runs = [run_measured(run, model.parent) for _ in range(options.runs)]
+    return min(usage.seconds for usage in runs), min(usage.peak_bytes for usage in runs) / 2**20
 
 
 def _rows(name: str, folder: Path, options: argparse.Namespace) -> list[str]:

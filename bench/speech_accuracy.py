@@ -12,8 +12,8 @@ import torch
 import transformers
 
 import pumice
-from bench.common import describe, progress
 from bench.speech_models import RATE, expected_segments
+from bench.trials import EXPORT, try_everywhere
 
 NAMES = ["whisper-tiny"]
 
@@ -54,7 +54,7 @@ def check_speech_model(
     if "fp32" not in precisions:
         return
     if not shutil.which("espeak-ng"):
-        yield [name, "export", "-", "fp32", "-", "-", "FAILED (espeak-ng is not installed)"]
+        yield [name, EXPORT, "-", "fp32", "-", "-", "FAILED (espeak-ng is not installed)"]
         return
     hub_name = f"openai/{name}"
     pumice.export(hub_name, folder / "model.pum")
@@ -65,15 +65,10 @@ def check_speech_model(
         [token for _, _, tokens in expected_segments(eager, extractor, samples, **options) for token in tokens]
         for samples, options in trials
     ]
-    for device in devices:
-        try:
-            with pumice.load(folder / "model.pum", device=device, require_gpu=device.startswith("vulkan")) as model:
-                actual = [model.transcribe(samples, **options).tokens for samples, options in trials]
-            pairs = (pair for both in zip(actual, expected, strict=True) for pair in zip(*both, strict=False))
-            answers = f"{sum(ours == theirs for ours, theirs in pairs)} of {sum(map(len, expected))}"
-            cells = [answers, "ok" if actual == expected else "FAILED"]
-        except pumice.Error as failure:
-            cells = ["-", f"FAILED ({describe(failure)})"]
-        row = [name, "export", device, "fp32", "-", *cells]
-        progress(" ".join(row))
-        yield row
+
+    def compare(model: pumice.Model, _precision: str) -> tuple[str, str, bool]:
+        actual = [model.transcribe(samples, **options).tokens for samples, options in trials]
+        pairs = (pair for both in zip(actual, expected, strict=True) for pair in zip(*both, strict=False))
+        return "-", f"{sum(ours == theirs for ours, theirs in pairs)} of {sum(map(len, expected))}", actual == expected
+
+    yield from try_everywhere(name, EXPORT, folder / "model.pum", compare, devices, ["fp32"])

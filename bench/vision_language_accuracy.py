@@ -1,9 +1,5 @@
-"""LFM2-VL against transformers, from an image's pixels to the logits of prefill and of each decode step.
+"""LFM2-VL against transformers, from an image's pixels to the logits of prefill and of each decode step."""
 
-`python -m bench.vision_language_accuracy [DEVICE]...` checks the published size, with random weights.
-"""
-
-import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +9,8 @@ import torch
 from numpy.typing import NDArray
 
 import pumice
-from bench.common import TOLERANCES, describe, progress, relative_error
+from bench.common import TOLERANCES, relative_error
+from bench.trials import RANDOM_EXPORT, try_everywhere
 from bench.vision_language_models import CONFIGURATIONS, made_up_processor, random_model, save_folder
 from pumice._arrays import read_tensor
 from pumice._library import library
@@ -81,13 +78,8 @@ def check_vision_language_model(
         answer, logits = logits_by_step(model, QUESTION, DECODE_STEPS, images=images)
         return largest_error(eager, reference_inputs(processor, QUESTION, images), answer.tokens, logits)
 
-    for device, precision in itertools.product(devices, precisions):
-        try:
-            with pumice.load(path, device=device, precision=precision, require_gpu="vulkan" in device) as model:
-                error = max(error_at(model, shape) for shape in SHAPES)
-            cells = [f"{error:.1e}", "-", "ok" if error < TOLERANCES[precision] else "FAILED"]
-        except pumice.Error as failure:
-            cells = ["-", "-", f"FAILED ({describe(failure)})"]
-        row = [name, "export, random weights", device, precision, *cells]
-        progress(" ".join(row))
-        yield row
+    def compare(model: pumice.Model, precision: str) -> tuple[str, str, bool]:
+        error = max(error_at(model, shape) for shape in SHAPES)
+        return f"{error:.1e}", "-", error < TOLERANCES[precision]
+
+    yield from try_everywhere(name, RANDOM_EXPORT, path, compare, devices, precisions)

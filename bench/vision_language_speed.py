@@ -15,7 +15,9 @@ import torch
 
 import pumice
 from bench import machine
-from bench.common import TOLERANCES, cached, exports_folder, positive
+from bench.arguments import devices_or_exit, positive
+from bench.common import TOLERANCES
+from bench.exports import cached, exports_folder
 from bench.measure import Result, time_in_turns
 from bench.report import format_device
 from bench.runtimes import PUMICE, Runtime, local_runner, missing_cuda
@@ -76,10 +78,7 @@ def main(arguments: list[str] | None = None) -> int:
     add("--runs", type=positive, default=20, help="timed calls; default: %(default)s")
     add("--exports", type=Path, metavar="FOLDER", help="keep the exported model here, and reuse it")
     options = parser.parse_args(arguments)
-    try:
-        (device,) = machine.choose_devices([options.device])
-    except (pumice.Error, ValueError) as error:
-        parser.error(str(error))
+    (device,) = devices_or_exit(parser, [options.device])
     with exports_folder(options.exports) as folder:
         results = compare(options.model, device, options.runs, folder)
     missing = "" if device.name == "cpu" else missing_cuda(device)
