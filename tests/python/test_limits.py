@@ -44,7 +44,7 @@ def result_of(program, tmp_path):
 def assert_refused(done, words):
     assert done.returncode == 1, done.stderr
     assert words in done.stderr
-    assert "limit" in done.stderr
+    assert re.search(r"\blimit\b", done.stderr)  # as a word, since a path in the message may hold the test's name
     for number in re.findall(r"\b\d{2,9}\b", words):
         assert f"{int(number):,}" in (ROOT / "docs/limits.md").read_text()
 
