@@ -18,6 +18,7 @@ PASSES = [
     "simplify",
     "common_subexpressions",
     "attention",
+    "last_keys",
     "constant_folding",
     "batch_norm_folding",
 ]
