@@ -27,6 +27,7 @@ class Trial(NamedTuple):
     calls: list[tuple]
     dynamic: Any = None
     tolerance: float = 1e-4
+    wholly_on_the_gpu: bool = False
 
 
 def case(make):
@@ -61,7 +62,8 @@ def every_update_of_a_repeated_row_counts():
     def add_rows(table, rows, updates):
         return torch.index_put(table - 1, [rows], updates, accumulate=True)
 
-    return Trial(Function(add_rows), [(torch.randn(6, 5), torch.tensor([3, -1, 3, 5, 0, 3, -6]), torch.randn(7, 5))])
+    call = (torch.randn(6, 5), torch.tensor([3, -1, 3, 5, 0, 3, -6]), torch.randn(7, 5))
+    return Trial(Function(add_rows), [call], wholly_on_the_gpu=True)
 
 
 @case
@@ -74,14 +76,14 @@ def histograms_are_exact_in_every_dtype():
         return [torch.zeros(71, dtype=c.dtype).index_put([bins], c, accumulate=True) for c in columns]
 
     call = (torch.randint(70, (5000,)), torch.randint(2, (5000,)), torch.randint(-(1 << 41), 1 << 41, (5000,)))
-    return Trial(Function(histograms), [call], tolerance=0)
+    return Trial(Function(histograms), [call], tolerance=0, wholly_on_the_gpu=True)
 
 
 @case
 def folded_patches_add_up_where_they_overlap():
     window = {"kernel_size": 3, "stride": 2, "padding": 1}
     module = nn.Sequential(nn.Unfold(**window), nn.ReLU(), nn.Fold((11, 7), **window))
-    return Trial(module, [(torch.randn(2, 3, 11, 7),)])
+    return Trial(module, [(torch.randn(2, 3, 11, 7),)], wholly_on_the_gpu=True)
 
 
 @case
@@ -93,7 +95,7 @@ def a_cache_write_shares_a_model_with_an_accumulation():
             return load, self.keys.sum(dim=1)
 
     calls = [(torch.randn(2, 5, 12), torch.arange(first, first + 5)) for first in (0, 4, 43)]
-    return Trial(Cached(keys=torch.randn(2, 48, 12)), calls)
+    return Trial(Cached(keys=torch.randn(2, 48, 12)), calls, wholly_on_the_gpu=True)
 
 
 @case
@@ -139,7 +141,8 @@ def rotary_angles_come_from_a_table():
 
     angles, length = torch.randn(5000, 48), Dim("length", min=1, max=50)
     calls = [(torch.randn(1, 3, n, 48), torch.randint(5000, (n,))) for n in (6, 50, 1, 2)]
-    return Trial(Rotary(cosines=angles.cos(), sines=angles.sin()), calls, ({2: length}, {0: length}))
+    module = Rotary(cosines=angles.cos(), sines=angles.sin())
+    return Trial(module, calls, ({2: length}, {0: length}), wholly_on_the_gpu=True)
 
 
 @case
@@ -152,7 +155,7 @@ def ten_streaming_convolutions_keep_their_history():
 
     layers = [Streaming(history=torch.randn(1, 5, 3), taps=torch.randn(5, 1, 4) / 4) for _ in range(10)]
     calls = [(torch.randn(1, 5, n),) for n in (5, 1, 2, 1, 12)]
-    return Trial(nn.Sequential(*layers), calls, ({2: Dim("length", min=1, max=12)},))
+    return Trial(nn.Sequential(*layers), calls, ({2: Dim("length", min=1, max=12)},), wholly_on_the_gpu=True)
 
 
 @case
@@ -250,22 +253,12 @@ def rare_arguments_are_honoured():
     return Trial(Function(rarities), [(40 * torch.randn(9, 8), torch.randn(9, 8), torch.randint(1, 5, (9, 8)))])
 
 
-WHOLLY_ON_THE_GPU = {
-    "every_update_of_a_repeated_row_counts",
-    "histograms_are_exact_in_every_dtype",
-    "folded_patches_add_up_where_they_overlap",
-    "a_cache_write_shares_a_model_with_an_accumulation",
-    "rotary_angles_come_from_a_table",
-    "ten_streaming_convolutions_keep_their_history",
-}
-
-
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("decomposed", [False, True], ids=["raw", "decomposed"])
 @pytest.mark.parametrize("name", CASES)
 def test_matches_eager(name, decomposed, target):
-    module, calls, dynamic, tolerance = CASES[name]()
+    module, calls, dynamic, tolerance, wholly_on_the_gpu = CASES[name]()
     options = {"dynamic": dynamic, "decomposed": decomposed, "tolerance": tolerance, **TARGETS[target]}
     model = assert_matches_eager(module, calls, **options)
-    if name in WHOLLY_ON_THE_GPU and target != "cpu":
+    if wholly_on_the_gpu and target != "cpu":
         assert model.explain()["cpu_nodes"] == []
