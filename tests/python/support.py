@@ -12,12 +12,22 @@ import tempfile
 import weakref
 from pathlib import Path
 
+import pytest
 import torch
 from torch.utils import _pytree as pytree
 
 import pumice
 
 DEVICES = ["reference", "cpu", "vulkan"]
+# Options for `load`. "minimum" is Vulkan held to the limits that every device guarantees.
+TARGETS = {
+    "cpu": {"device": "cpu"},
+    "vulkan": {"device": "vulkan"},
+    "minimum": {"device": "vulkan", "limits": "minimum"},
+}
+every_device = pytest.mark.parametrize("device", DEVICES)
+both_forms = pytest.mark.parametrize("decomposed", [False, True], ids=["raw", "decomposed"])
+
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ["PUMICE_LIBRARY"]).parent if os.environ.get("PUMICE_LIBRARY") else ROOT / "build"
 

@@ -6,10 +6,7 @@ import torch.nn.functional as F
 from torch.export import Dim
 
 import pumice
-from support import DEVICES, Function, assert_close, assert_matches_eager, export_to_bytes
-
-FORMS = pytest.mark.parametrize("decomposed", [False, True], ids=["raw", "decomposed"])
-EVERY_DEVICE = pytest.mark.parametrize("device", DEVICES)
+from support import Function, assert_close, assert_matches_eager, both_forms, every_device, export_to_bytes
 
 
 def use_masks(x, weight):
@@ -33,8 +30,8 @@ def use_masks(x, weight):
 MASKS = Function(use_masks)
 
 
-@FORMS
-@EVERY_DEVICE
+@both_forms
+@every_device
 def test_masks_set_sizes(device, decomposed):
     weight = torch.randn(5, 7)
     inputs = [torch.randn(6, 5), -torch.ones(3, 5), torch.ones(40, 5), torch.eye(2, 5), torch.randn(9, 5)]
@@ -61,7 +58,7 @@ def count_things(ids, x):
 COUNTS = Function(count_things)
 
 
-@EVERY_DEVICE
+@every_device
 def test_counts_set_sizes(device):
     lists = [[3, 3, 0, 1, 3, 3, 0, 5], [0] * 8, [7, 6, 5, 4, 3, 2, 1, 0]]
     assert_matches_eager(COUNTS, [(torch.tensor(ids), torch.randn(8)) for ids in lists], device=device)
@@ -80,8 +77,8 @@ def use_items(x, sizes):
 ITEMS = Function(use_items)
 
 
-@FORMS
-@EVERY_DEVICE
+@both_forms
+@every_device
 def test_items_set_sizes_and_are_checked(device, decomposed):
     x = torch.randn(7, 3)
     calls = [(x, torch.tensor([head, 7 - head])) for head in (2, 0, 5)]
@@ -110,7 +107,7 @@ class Cache(torch.nn.Module):
 CACHE = Cache()
 
 
-@FORMS
+@both_forms
 @pytest.mark.parametrize("device", ["cpu", "vulkan"])
 def test_a_position_chooses_the_rows_of_a_cache(device, decomposed):
     calls = [(torch.randn(2, n, 4), torch.tensor([start])) for n, start in ((3, 0), (1, 3), (8, 4), (2, 62))]
@@ -125,21 +122,21 @@ def test_a_position_chooses_the_rows_of_a_cache(device, decomposed):
     assert model.save_state() == saved
 
 
-@EVERY_DEVICE
+@every_device
 def test_an_item_that_is_only_data_keeps_the_model_in_one_segment(device):
     module = Function(lambda x: (x * 2).exp() * x.argmax().item())
     model = assert_matches_eager(module, [torch.randn(9), torch.randn(9)], device=device)
     assert len(model.explain()["segments"]) == 1
 
 
-@EVERY_DEVICE
+@every_device
 def test_a_strided_view_may_start_at_an_item(device):
     module = Function(lambda x, row: x.select(0, row.item()).diagonal(2, 2, 0).as_strided([3], [2]) * 1)
     calls = [(torch.randn(4, 5, 8, 5), torch.tensor(row)) for row in (1, 3, -2)]
     assert_matches_eager(module, calls, device=device)
 
 
-@EVERY_DEVICE
+@every_device
 def test_an_integer_input_is_a_size(device):
     module = Function(lambda x, n: (x[:n] * n, x.new_zeros(n, 2)))
     calls = [(torch.randn(9), n) for n in (4, 2, 9)]
@@ -150,7 +147,7 @@ def branch_in_size(x):
     return torch.cond(x.sum() > 0, lambda x: x[:2].exp(), lambda x: torch.cat([x, x]), (x,)).cumsum(0)
 
 
-@EVERY_DEVICE
+@every_device
 def test_branches_may_differ_in_size(device):
     assert_matches_eager(Function(branch_in_size), [torch.rand(5, 2), -torch.rand(5, 2)], device=device)
 
@@ -159,7 +156,7 @@ def use_only_the_size(x):
     return torch.ones(torch.cond(x.sum() > 0, lambda x: x[:2].exp(), lambda x: x[:4].exp(), (x,)).shape[0])
 
 
-@EVERY_DEVICE
+@every_device
 def test_a_cond_runs_for_the_size_of_its_result_alone(device):
     assert_matches_eager(Function(use_only_the_size), [torch.rand(5), -torch.rand(5)], device=device)
 
@@ -169,7 +166,7 @@ def assert_positive(x):
     return x.log()
 
 
-@EVERY_DEVICE
+@every_device
 def test_an_assertion_on_values_fails_the_call(device):
     model = assert_matches_eager(Function(assert_positive), [torch.rand(4) + 1], device=device)
     assert len(model.explain()["segments"]) == 1
@@ -203,7 +200,7 @@ class TwoCounters(torch.nn.Module):
         return heads
 
 
-@EVERY_DEVICE
+@every_device
 def test_buffers_that_start_out_equal_give_separate_sizes(device):
     assert_matches_eager(TwoCounters(), [torch.randn(8) for _ in range(3)], device=device)
 
@@ -215,7 +212,7 @@ def in_pairs(x):
     return kept.view(-1, 2)
 
 
-@EVERY_DEVICE
+@every_device
 def test_a_measured_size_is_split_by_a_reshape(device):
     calls = [torch.tensor([1.0, 2, -1, 3, 4, -2]), torch.rand(6) + 1, -torch.rand(6)]
     model = assert_matches_eager(in_pairs, calls, device=device)
@@ -231,7 +228,7 @@ def in_rows(x, rows):
     return x.reshape(count, -1).sum(1)
 
 
-@EVERY_DEVICE
+@every_device
 def test_a_reshape_to_a_measured_size(device):
     model = assert_matches_eager(in_rows, [(torch.randn(6), torch.tensor(n)) for n in (2, 3, 6, 1)], device=device)
     with pytest.raises(pumice.InputError):

@@ -4,9 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from support import DEVICES, Function, assert_matches_eager
-
-every_device = pytest.mark.parametrize("device", DEVICES)
+from support import Function, assert_matches_eager, every_device
 
 interpolates = Function(lambda a, b, weight: (a.lerp(b, 1.0), b.lerp(a, 0.0), a.lerp(b, weight)))
 

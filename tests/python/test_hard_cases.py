@@ -12,13 +12,8 @@ import torch.nn.functional as F
 from torch import nn
 from torch.export import Dim
 
-from support import Function, assert_matches_eager
+from support import TARGETS, Function, assert_matches_eager, both_forms
 
-TARGETS = {
-    "cpu": {"device": "cpu"},
-    "vulkan": {"device": "vulkan"},
-    "minimum": {"device": "vulkan", "limits": "minimum"},
-}
 CASES = {}
 
 
@@ -254,7 +249,7 @@ def rare_arguments_are_honoured():
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("decomposed", [False, True], ids=["raw", "decomposed"])
+@both_forms
 @pytest.mark.parametrize("name", CASES)
 def test_matches_eager(name, decomposed, target):
     module, calls, dynamic, tolerance, wholly_on_the_gpu = CASES[name]()

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch.export import Dim
 
 import pumice
-from support import DEVICES, Function, assert_matches_eager, export_to_bytes
+from support import Function, assert_matches_eager, both_forms, every_device, export_to_bytes
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(is in beta|reduce argument|is deprecated)")
 
@@ -188,12 +188,8 @@ def searches(unsorted, x):
     ]
 
 
-forms = pytest.mark.parametrize("decomposed", [False, True], ids=["raw", "decomposed"])
-devices = pytest.mark.parametrize("device", DEVICES)
-
-
-@devices
-@forms
+@every_device
+@both_forms
 @pytest.mark.parametrize("name", CASES)
 def test_matches_eager(name, decomposed, device):
     module, calls, dynamic = CASES[name]
@@ -218,8 +214,8 @@ class Ledger(torch.nn.Module):
 LEDGER = Ledger()
 
 
-@devices
-@forms
+@every_device
+@both_forms
 def test_writes_to_buffers_last_from_call_to_call(decomposed, device):
     calls = [(distinct(8, 4), floats(4, 3)) for _ in range(3)]
     assert_matches_eager(LEDGER, calls, device=device, decomposed=decomposed)
@@ -239,7 +235,7 @@ CHECKED = {
 }
 
 
-@devices
+@every_device
 @pytest.mark.parametrize("op", CHECKED)
 def test_an_index_out_of_range_names_the_op_the_index_and_the_size(op, device):
     module, wraps = CHECKED[op]
@@ -272,7 +268,7 @@ def read_views(x, i, j):
 VIEWS = Function(read_views)
 
 
-@devices
+@every_device
 def test_reads_through_views(device):
     call = (floats(3, 5, 6), torch.tensor([3, -1, 0]), torch.tensor([1, 0, -2]))
     model = assert_matches_eager(VIEWS, [call], device=device)
@@ -288,7 +284,7 @@ def leave_indices_unread(x, unused, cut, overwritten):
 UNREAD = Function(leave_indices_unread)
 
 
-@devices
+@every_device
 def test_an_index_is_checked_even_if_its_result_is_unread(device):
     good = [floats(5, 3), *(torch.tensor([2, 4]) for _ in range(3))]
     model = assert_matches_eager(UNREAD, [good], device=device)
@@ -307,7 +303,7 @@ PUT_THREE = Function(lambda x, mask, values: x.index_put((mask,), values))
 SCATTER_THREE = Function(lambda x, mask, values: x.masked_scatter(mask, values))
 
 
-@devices
+@every_device
 @pytest.mark.parametrize(("module", "count"), [(PUT_THREE, 2), (PUT_THREE, 4), (SCATTER_THREE, 4)])
 def test_a_mask_that_does_not_fit_its_values_fails_the_call(module, count, device):
     x, values = floats(6), floats(3)
@@ -316,7 +312,7 @@ def test_a_mask_that_does_not_fit_its_values_fails_the_call(module, count, devic
         model(x, torch.arange(6) < count, values)
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@every_device
 def test_masks_whose_count_nothing_settles_are_counted(device):
     module = Function(lambda x, rows, columns: x.index_put((rows, columns), x[0, 0]))
     masks = torch.tensor([[1, 0, 1], [0, 1, 1], [0, 0, 0]], dtype=torch.bool)
@@ -335,7 +331,7 @@ def test_results_that_serve_only_gradients_are_refused():
 ADD_ONES = Function(lambda x, index: x.index_add(0, index, torch.ones(1)))
 
 
-@devices
+@every_device
 def test_no_index_fits_a_target_that_is_empty_in_this_call(device):
     index = torch.tensor([0])
     model = assert_matches_eager(ADD_ONES, [(floats(3), index)], dynamic=({0: Dim("size")}, None), device=device)

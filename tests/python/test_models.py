@@ -10,7 +10,7 @@ from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 from torch import nn
 from torch.export import Dim
 
-from support import DEVICES, Call, assert_matches_eager
+from support import DEVICES, Call, assert_matches_eager, both_forms
 
 TRANSFORMER = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 48}
 
@@ -95,7 +95,7 @@ def build(name):
     return model.eval(), calls, dynamic
 
 
-@pytest.mark.parametrize("decomposed", [False, True], ids=["raw", "decomposed"])
+@both_forms
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", MODELS)
 def test_fp32(name, device, decomposed):

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from support import DEVICES, Function, assert_matches_eager
+from support import DEVICES, Function, assert_matches_eager, both_forms
 
 CASES = {}
 _seed = torch.Generator().manual_seed(0)
@@ -319,7 +319,7 @@ def assertions(i):
 
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
-@pytest.mark.parametrize("decomposed", [False, True], ids=["raw", "decomposed"])
+@both_forms
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", CASES)
 def test_ops_match_eager(name, device, decomposed):

@@ -5,10 +5,9 @@ import torch
 from torch.export import Dim
 
 import pumice
-from support import DEVICES, Function, assert_matches_eager
+from support import Function, assert_matches_eager, every_device
 
 aten = torch.ops.aten
-every_device = pytest.mark.parametrize("device", DEVICES)
 
 
 @Function

@@ -9,10 +9,7 @@ from torch import nn
 from torch.export import Dim
 
 import pumice
-from support import DEVICES, Function, assert_matches_eager
-
-every_form = pytest.mark.parametrize("decomposed", [False, True], ids=["raw", "decomposed"])
-every_device = pytest.mark.parametrize("device", DEVICES)
+from support import Function, assert_matches_eager, both_forms, every_device
 
 
 @Function
@@ -56,7 +53,7 @@ def writes_to_inputs(x, y):
     return old, x.sum()
 
 
-@every_form
+@both_forms
 @every_device
 def test_writes_and_aliases(device, decomposed):
     x = torch.randn(4, 6)
@@ -83,7 +80,7 @@ class Stateful(nn.Module):
 stateful = Stateful()
 
 
-@every_form
+@both_forms
 @every_device
 def test_mutated_buffers_are_state(device, decomposed):
     calls = [torch.randn(3, n) for n in (4, 1, 7)]
@@ -103,7 +100,7 @@ def uses_its_sizes(x):
     ]
 
 
-@every_form
+@both_forms
 @every_device
 def test_dynamic_sizes(device, decomposed):
     calls = [torch.randn(4, n) for n in (10, 7, 16, 29)]
@@ -152,7 +149,7 @@ def branches(x, y):
     return a, torch.cond(x.shape[0] > 3, torch.sin, torch.neg, (b,))
 
 
-@every_form
+@both_forms
 @every_device
 def test_cond_and_wrappers(device, decomposed):
     calls = [(sign * torch.rand(n, 4), torch.randn(4)) for sign, n in ((1, 5), (-1, 2), (-1, 6))]

@@ -9,7 +9,7 @@ from torch import nn
 from torch.export import Dim
 from torch.nn import functional
 
-from support import Function, assert_matches_eager
+from support import Function, assert_matches_eager, both_forms
 
 PASSES = [
     "dead_code",
@@ -24,7 +24,6 @@ PASSES = [
 ]
 LAYERS = 2
 SMALL = {"hidden_size": 32, "num_hidden_layers": LAYERS, "num_attention_heads": 4, "intermediate_size": 48}
-both_forms = pytest.mark.parametrize("decomposed", [False, True], ids=["raw", "decomposed"])
 
 
 @pytest.fixture(autouse=True)

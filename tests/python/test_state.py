@@ -10,14 +10,8 @@ from torch.export import Dim
 from torch.export.pt2_archive._package import package_pt2
 
 import pumice
-from support import DEVICES, Function, assert_close, assert_matches_eager, export_to_bytes
+from support import DEVICES, TARGETS, Function, assert_close, assert_matches_eager, both_forms, export_to_bytes
 
-FORMS = pytest.mark.parametrize("decomposed", [False, True], ids=["raw", "decomposed"])
-TARGETS = {
-    "cpu": {"device": "cpu"},
-    "vulkan": {"device": "vulkan"},
-    "minimum": {"device": "vulkan", "limits": "minimum"},
-}
 ROWS = 512
 
 
@@ -66,7 +60,7 @@ def make_caches():
 CACHES = make_caches()
 
 
-@FORMS
+@both_forms
 @pytest.mark.parametrize("target", TARGETS)
 def test_a_cache_write_costs_the_rows_written(target, decomposed):
     calls = [(torch.randn(2, n, 8), torch.arange(n) + start) for n, start in ((3, 0), (1, 3), (4, 2), (2, ROWS - 2))]
@@ -91,7 +85,7 @@ def attend_with_shared_heads(m, x, at):
 SHARED = Stateful(attend_with_shared_heads, keys=torch.randn(2, 2, ROWS, 8), values=torch.randn(2, 2, ROWS, 8))
 
 
-@FORMS
+@both_forms
 @pytest.mark.parametrize("device", ["cpu", "vulkan"])
 def test_heads_read_a_shared_cache_where_it_lies(device, decomposed):
     calls = [(torch.randn(2, 6, 2, 8), torch.tensor([k, k + 1])) for k in (0, 2)]
@@ -106,7 +100,7 @@ def attend_to_one_new_row(m, x, at):
     return F.scaled_dot_product_attention(x, m.keys, m.values)
 
 
-@FORMS
+@both_forms
 @pytest.mark.parametrize("target", TARGETS)
 def test_one_query_sees_a_row_written_at_a_negative_index(target, decomposed):
     module = Stateful(attend_to_one_new_row, keys=torch.randn(1, 2, 8, 16), values=torch.randn(1, 2, 8, 16))
@@ -125,7 +119,7 @@ def write_around_the_host(m, x, at):
 STACKED = Stateful(write_around_the_host, cache=torch.randn(1, 3, ROWS, 8))
 
 
-@FORMS
+@both_forms
 @pytest.mark.parametrize("cpu_ops", [[], ["aten.sin"]], ids=str)
 @pytest.mark.parametrize("device", ["cpu", "vulkan"])
 def test_a_cache_stays_in_place_from_segment_to_segment(device, cpu_ops, decomposed):
@@ -151,7 +145,7 @@ def shuffle_states(m, x, at):
 SHUFFLE = Stateful(shuffle_states, **{name: torch.randn(6, 3) for name in "abcd"})
 
 
-@FORMS
+@both_forms
 @pytest.mark.parametrize("cpu_ops", [[], ["aten.sin"], ["aten.cos"], ["aten.index_put", "aten.index_put_"]], ids=str)
 @pytest.mark.parametrize("device", ["cpu", "vulkan"])
 def test_old_state_lasts_as_long_as_it_is_read(device, cpu_ops, decomposed):
@@ -169,7 +163,7 @@ def mutate_first(x, y, at):
 MUTATE = Function(mutate_first)
 
 
-@FORMS
+@both_forms
 @pytest.mark.parametrize("device", ["cpu", "vulkan"])
 def test_a_mutated_input_is_written_in_place(device, decomposed):
     call = (torch.randn(9, 3), torch.randn(9, 3), torch.tensor([7, 0]))

@@ -1,15 +1,13 @@
 """Where a model's values are stored, and in which precision."""
 
-import pytest
 import torch
 import torch.nn.functional as F
 import transformers
 from torch.export import Dim
 
-from support import FP16_TOLERANCE, Function, assert_matches_eager
+from support import FP16_TOLERANCE, Function, assert_matches_eager, both_forms
 
 HALF_ON_VULKAN = {"device": "vulkan", "precision": "fp16", "tolerance": FP16_TOLERANCE}
-BOTH_FORMS = pytest.mark.parametrize("decomposed", [False, True], ids=["raw", "decomposed"])
 
 
 class Decoder(torch.nn.Module):
@@ -25,7 +23,7 @@ class Decoder(torch.nn.Module):
         return self.model(tokens, use_cache=False).last_hidden_state
 
 
-@BOTH_FORMS
+@both_forms
 def test_a_tall_embedding_table_leaves_the_layers_in_textures(decomposed):
     options = {"dynamic": ({1: Dim("length", max=64)},), "storage": "texture", "decomposed": decomposed}
     report = assert_matches_eager(
@@ -38,7 +36,7 @@ def test_a_tall_embedding_table_leaves_the_layers_in_textures(decomposed):
     assert report["transitions"] == 0
 
 
-@BOTH_FORMS
+@both_forms
 def test_norms_take_elements_whose_squares_overflow_in_half(decomposed):
     def norms(x, weight):
         y = F.linear(x, weight) + x
