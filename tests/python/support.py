@@ -1,4 +1,4 @@
-"""What the Python tests share: exporting a module, and comparing Pumice with eager PyTorch."""
+"""What the Python tests share: exporting a module, comparing Pumice with eager PyTorch, and running the command."""
 
 import copy
 import io
@@ -10,10 +10,12 @@ import signal
 import subprocess
 import tempfile
 import weakref
+import zipfile
 from pathlib import Path
 
 import pytest
 import torch
+from torch.export.pt2_archive._package import package_pt2
 from torch.utils import _pytree as pytree
 
 import pumice
@@ -86,6 +88,21 @@ def relative_error(actual, expected):
     return (((actual - expected) / scale).norm() / (expected / scale).norm()).item() if scale else math.inf
 
 
+def saved(save, value, **options):
+    """The bytes that `save(value, file)` writes."""
+    file = io.BytesIO()
+    save(value, file, **options)
+    return file.getvalue()
+
+
+def zipped(entries, compression=zipfile.ZIP_STORED):
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w", compression) as file:
+        for name, contents in entries.items():
+            file.writestr(name, contents)
+    return data.getvalue()
+
+
 def export_to_bytes(module, call, *, dynamic=None, decomposed=False):
     """The .pt2 archive of a module. It is made once for each form, so don't change the module afterwards."""
     args, kwargs = _fresh_arguments(call)
@@ -95,15 +112,20 @@ def export_to_bytes(module, call, *, dynamic=None, decomposed=False):
     archives = _archives.setdefault(module, {})
     if key not in archives:
         program = torch.export.export(copy.deepcopy(module), args, kwargs, dynamic_shapes=dynamic)
-        archive = io.BytesIO()
-        torch.export.save(program.run_decompositions() if decomposed else program, archive)
-        archives[key] = archive.getvalue()
+        archives[key] = saved(torch.export.save, program.run_decompositions() if decomposed else program)
     return archives[key]
 
 
 def export_to_file(module, call, path, *, dynamic=None, decomposed=False):
     Path(path).write_bytes(export_to_bytes(module, call, dynamic=dynamic, decomposed=decomposed))
     return path
+
+
+def packaged(programs):
+    """The .pt2 archive with a method for each exported program, by name."""
+    archive = io.BytesIO()
+    package_pt2(archive, exported_programs=programs)
+    return archive.getvalue()
 
 
 def to_pum(archive, **options):

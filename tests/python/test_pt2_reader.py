@@ -12,11 +12,10 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.export import Dim
-from torch.export.pt2_archive._package import package_pt2
 
 import pumice
-from pumice._errors import Status
-from support import Function, assert_close, assert_matches_eager, export_to_bytes
+from pumice import Status
+from support import Function, assert_close, assert_matches_eager, export_to_bytes, packaged, saved, zipped
 
 PROGRAM = "archive/models/model.json"
 CONFIG = "archive/data/weights/model_weights_config.json"
@@ -40,14 +39,6 @@ def assert_refused(data, status, message):
 def entries_of(data):
     with zipfile.ZipFile(io.BytesIO(data)) as file:
         return {name: file.read(name) for name in file.namelist()}
-
-
-def zipped(entries, compression=zipfile.ZIP_STORED):
-    data = io.BytesIO()
-    with zipfile.ZipFile(data, "w", compression) as file:
-        for name, contents in entries.items():
-            file.writestr(name, contents)
-    return data.getvalue()
 
 
 def edited(name, edit):
@@ -103,10 +94,8 @@ def test_programs_become_methods_that_share_state():
             return self.total.add_(x).sum() if self.writes else self.total * x
 
     x = torch.tensor([10.0, 20.0])
-    data = io.BytesIO()
     programs = {"read": torch.export.export(Counter(False), (x,)), "add": torch.export.export(Counter(True), (x,))}
-    package_pt2(data, exported_programs=programs)
-    model = load(data.getvalue())
+    model = load(packaged(programs))
     assert model.methods == ["read", "add"]
     assert model.add(x) == 33
     assert model.read(x).tolist() == [110, 440]
@@ -137,16 +126,10 @@ def test_unsupported_arguments(module, message):
     assert_refused(export_to_bytes(module, example), Status.UNSUPPORTED, message)
 
 
-def saved(value, **options):
-    data = io.BytesIO()
-    torch.save(value, data, **options)
-    return data.getvalue()
-
-
 OTHER_FILES = {
     "Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n",
-    "torch.save checkpoint.*torch.export.save": saved(linear.state_dict()),
-    "is a pickle": saved(linear.state_dict(), _use_new_zipfile_serialization=False),
+    "torch.save checkpoint.*torch.export.save": saved(torch.save, linear.state_dict()),
+    "is a pickle": saved(torch.save, linear.state_dict(), _use_new_zipfile_serialization=False),
     "safetensors": b'\x02\0\0\0\0\0\0\0{"a":{}}',
     "not a .pt2 archive": b"none of the kinds that it knows",
     "zip file, but not": zipped({"notes.txt": "none"}),
@@ -164,10 +147,14 @@ def test_other_and_damaged_files(message):
 
 
 def test_pickled_weights_are_refused():
-    flat = {"serialized_exported_program.json": "{}", "serialized_state_dict.pt": saved({}), "version": "8.7"}
+    flat = {
+        "serialized_exported_program.json": "{}",
+        "serialized_state_dict.pt": saved(torch.save, {}),
+        "version": "8.7",
+    }
     assert_refused(zipped(flat), Status.UNSUPPORTED, r"torch 2\.7.*again with torch 2\.9")
     folders = {k: v for k, v in entries_of(archive).items() if "/data/" not in k}
-    folders["archive/data/weights/model.pt"] = saved({})
+    folders["archive/data/weights/model.pt"] = saved(torch.save, {})
     assert_refused(zipped(folders), Status.UNSUPPORTED, r"torch 2\.8.*again with torch 2\.9")
     subclass = edited(CONFIG, lambda document: document["config"]["0.bias"].update(use_pickle=True))
     assert_refused(subclass, Status.UNSUPPORTED, r"'0\.bias' is pickled.*run_decompositions")

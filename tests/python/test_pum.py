@@ -8,7 +8,6 @@ import pytest
 import torch
 from torch import nn
 from torch.export import Dim
-from torch.export.pt2_archive._package import package_pt2
 
 import pumice
 from data.make_torch29 import Small
@@ -24,6 +23,7 @@ from support import (
     assert_close,
     export_to_bytes,
     export_to_file,
+    packaged,
     run_command,
     to_pum,
 )
@@ -116,7 +116,7 @@ class Tied(nn.Module):
 def test_equal_weights_are_stored_once(tmp_path):
     calls = {"one": torch.tensor([3]), "many": torch.tensor([1, 200, 7])}
     programs = {name: torch.export.export(Tied(), (ids,)) for name, ids in calls.items()}
-    package_pt2(str(tmp_path / "tied.pt2"), exported_programs=programs)
+    (tmp_path / "tied.pt2").write_bytes(packaged(programs))
     pumice.convert(tmp_path / "tied.pt2", tmp_path / "tied.pum")
     assert (tmp_path / "tied.pum").stat().st_size < Tied().table.nbytes + 4096
     model = pumice.load(tmp_path / "tied.pum", device="cpu")

@@ -5,14 +5,13 @@ import pytest
 import torch
 import transformers
 from torch import nn
-from torch.export.pt2_archive._package import package_pt2
 from torch.nn import functional
 from torchao.quantization.quantize_.workflows.intx.intx_unpacked_to_int8_tensor import (
     _apply_int8_act_asym_per_token_quant_dequant as rounded_by_torchao,
 )
 
 import pumice
-from support import DEVICES, assert_close, export_to_file, relative_error, run_command
+from support import DEVICES, assert_close, export_to_file, packaged, relative_error, run_command
 
 ROWS, DEPTH = 200, 128
 IDS = torch.arange(ROWS)
@@ -99,7 +98,7 @@ def test_groups_lie_along_the_depth_however_weights_are_stored(compiled, dtype):
 def test_methods_share_weights_and_threads_change_nothing(tmp_path):
     module = Tied()
     programs = {name: torch.export.export(module, (IDS, torch.randn(n, DEPTH))) for name, n in [("a", 1), ("b", 5)]}
-    package_pt2(str(tmp_path / "model.pt2"), exported_programs=programs)
+    (tmp_path / "model.pt2").write_bytes(packaged(programs))
     for threads in "13":
         options = ["-o", tmp_path / f"{threads}.pum", "--quantize", "4w", "--threads", threads]
         done = run_command("compile", tmp_path / "model.pt2", *options)

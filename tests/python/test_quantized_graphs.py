@@ -1,7 +1,6 @@
 """Graphs that torchao or PT2E quantized: they give PyTorch's results, and their weights stay integers."""
 
 import functools
-import io
 
 import pytest
 import torch
@@ -12,7 +11,7 @@ from torchao.quantization.pt2e import quantize_pt2e
 from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
 
 import pumice
-from support import DEVICES, Function, assert_close, assert_matches_eager, to_pum
+from support import DEVICES, Function, assert_close, assert_matches_eager, saved, to_pum
 
 OPS = torch.ops.quantized_decomposed
 ASYMMETRIC = ao.MappingType.ASYMMETRIC
@@ -31,12 +30,6 @@ TORCHAO = {
 }
 
 
-def saved(program):
-    archive = io.BytesIO()
-    torch.export.save(program, archive)
-    return archive.getvalue()
-
-
 def stored_codes(model):
     return {(value["bits"], value["group_size"]) for value in model.explain()["values"] if value["bits"]}
 
@@ -47,7 +40,7 @@ def by_torchao(scheme):
     layer, x = nn.Sequential(nn.Linear(64, 37)), torch.randn(2, 5, 64)
     ao.quantize_(layer, TORCHAO[scheme][0])
     program = torch.export.export(layer, (x,), dynamic_shapes=({1: torch.export.Dim.DYNAMIC},))
-    return layer, saved(program.run_decompositions({}))
+    return layer, saved(torch.export.save, program.run_decompositions({}))
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -64,7 +57,7 @@ def test_torchao(scheme, device):
         assert stored_codes(model) == {TORCHAO[scheme][1:]}
 
 
-@pytest.mark.parametrize("device", DEVICES[1:])
+@pytest.mark.parametrize("device", ["cpu", "vulkan"])
 def test_sums_of_bytes_are_scaled_before_they_meet_half(device):
     layer, archive = by_torchao("int8 tensors and rows")
     x = layer[0].weight.dequantize()[:10].sign().reshape(2, 5, 64)
@@ -85,7 +78,7 @@ class ShiftedBytes(nn.Module):
         return (torch._int_mm((x.int() + self.shift).to(torch.uint8), weights) - correction).float()
 
 
-@pytest.mark.parametrize("device", DEVICES[1:])
+@pytest.mark.parametrize("device", ["cpu", "vulkan"])
 @pytest.mark.parametrize("change", [{}, {"shift": 127}, {"factor": 64}, {"summed": torch.t}])
 def test_a_product_of_shifted_bytes(change, device):
     torch.manual_seed(0)
@@ -121,7 +114,7 @@ def by_pt2e(dynamic):
     observed = quantize_pt2e.prepare_pt2e(torch.export.export(module, (x,)).module(), quantizer)
     observed(x)
     converted = quantize_pt2e.convert_pt2e(observed)
-    return saved(torch.export.export(converted, (x,))), x, converted(x)
+    return saved(torch.export.save, torch.export.export(converted, (x,))), x, converted(x)
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -1,16 +1,23 @@
 """State and mutated inputs: written in place, saved and restored, and refused after a failure."""
 
 import copy
-import io
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch.export import Dim
-from torch.export.pt2_archive._package import package_pt2
 
 import pumice
-from support import DEVICES, TARGETS, Function, assert_close, assert_matches_eager, both_forms, export_to_bytes
+from support import (
+    DEVICES,
+    TARGETS,
+    Function,
+    assert_close,
+    assert_matches_eager,
+    both_forms,
+    export_to_bytes,
+    packaged,
+)
 
 ROWS = 512
 
@@ -248,12 +255,9 @@ def test_a_failure_in_mid_run_needs_a_reset_or_a_restore(device):
 def test_methods_share_state_by_name(device):
     write = Stateful(lambda m, x, at: m.cache.index_copy_(0, at, x).sum(), cache=torch.zeros(8, 2))
     read = Stateful(lambda m, x, at: m.cache[at] + x, cache=write.cache)
-    programs = {"write": write, "read": read}
-    archive = io.BytesIO()
-    package_pt2(
-        archive, exported_programs={k: torch.export.export(copy.deepcopy(m), STEP) for k, m in programs.items()}
-    )
-    model = pumice.load(archive.getvalue(), device=device)
+    modules = {"write": write, "read": read}
+    programs = {name: torch.export.export(copy.deepcopy(module), STEP) for name, module in modules.items()}
+    model = pumice.load(packaged(programs), device=device)
     for row in (2, 5):
         call = (torch.randn(1, 2), torch.tensor([row]))
         assert_close(model.write(*call), write(*call))

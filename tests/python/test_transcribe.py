@@ -11,11 +11,10 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from torch.export.pt2_archive._package import package_pt2
 
 import pumice
 from bench.speech_models import RATE, expected_segments, features_of, save_random_whisper, write_sound
-from support import BUILD, relative_error, run_command
+from support import BUILD, packaged, relative_error, run_command
 
 SECONDS = 2
 # Large weights make every token depend on the sound, and on all tokens before it.
@@ -148,7 +147,7 @@ def heard(whisper):
     examples["encode"] = (torch.zeros(1, 128, 100 * SECONDS),)
     archive, path = whisper.path.with_name("probe.pt2"), whisper.path.with_name("probe.pum")
     programs = {name: torch.export.export(Probe(name, whisper.eager.config), args) for name, args in examples.items()}
-    package_pt2(str(archive), exported_programs=programs)
+    archive.write_bytes(packaged(programs))
     pumice.convert(archive, path, assets={name: whisper.model.asset(name) for name in whisper.model.assets})
     model = pumice.load(path, device="cpu", threads=1)
 

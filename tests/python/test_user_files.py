@@ -19,26 +19,12 @@ import safetensors.torch
 import torch
 
 import pumice
-from support import ROOT, leave_room, run_command
+from support import ROOT, leave_room, run_command, saved, zipped
 
 DATA, DEMO = ROOT / "tests/data", ROOT / "examples/demo"
 TINY, DECODER = (DATA / "tiny.pt2").read_bytes(), DATA / "version1_decoder.pum"
 X = np.linspace(-1, 1, 12, dtype=np.float32).reshape(3, 4)
 LINEAR = torch.nn.Linear(4, 4)
-
-
-def saved(save, value, **options):
-    file = io.BytesIO()
-    save(value, file, **options)
-    return file.getvalue()
-
-
-def zipped(entries):
-    file = io.BytesIO()
-    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, data in entries.items():
-            archive.writestr(name, data)
-    return file.getvalue()
 
 
 def tarred(path):
@@ -129,7 +115,7 @@ def test_a_folder_or_a_zip_around_the_model(tmp_path):
     assert "Is a directory" in failure("run", tmp_path)
     (tmp_path / "config.json").write_text("{}")
     assert "pumice export" in failure("run", tmp_path)
-    (tmp_path / "model.zip").write_bytes(zipped({"__MACOSX/._tiny.pt2": "", "tiny.pt2": TINY}))
+    (tmp_path / "model.zip").write_bytes(zipped({"__MACOSX/._tiny.pt2": "", "tiny.pt2": TINY}, zipfile.ZIP_DEFLATED))
     assert "with the model tiny.pt2 inside. Unzip it" in failure("run", tmp_path / "model.zip")
 
 
@@ -154,7 +140,8 @@ REZIPPINGS = {
 def test_an_archive_zipped_again(tmp_path, how):
     with zipfile.ZipFile(io.BytesIO(TINY)) as archive:
         parts = [REZIPPINGS[how](name, archive.read(name)) for name in sorted(archive.namelist())]
-    (tmp_path / "again.zip").write_bytes(zipped({name: data for part in parts for name, data in part.items()}))
+    entries = {name: data for part in parts for name, data in part.items()}
+    (tmp_path / "again.zip").write_bytes(zipped(entries, zipfile.ZIP_DEFLATED))
     np.testing.assert_array_equal(result_of(tmp_path / "again.zip"), result_of(DATA / "tiny.pt2"))
 
 
