@@ -1,23 +1,15 @@
-"""What users hold keeps working: their programs, their scripts and their files. test_pum.py runs the older files."""
+"""The public interface keeps to its record, so users' programs and scripts keep working."""
 
-import json
 import re
 import shutil
 import types
 
 import pytest
 
-import pumice
 from compatibility.c_facts import header_facts
 from compatibility.python_facts import package_facts
 from compatibility.record import breaks, current_facts, recorded_facts
-from data.make_version1_tasks import MESSAGES, PICTURE, SOUND, TEXT
 from support import BUILD, ROOT
-
-DATA = ROOT / "tests/data"
-ANSWERS = json.loads((DATA / "version1_tasks.json").read_text())
-
-# ---- The interface ----
 
 
 def test_every_recorded_fact_still_holds():
@@ -75,43 +67,3 @@ def test_changed_arguments_are_judged(changed, compatible):
         return package_facts(types.SimpleNamespace(__all__=["load"], load=function))
 
     assert (breaks(facts(lambda source, size=1, *, device="auto": None), facts(changed)) == []) == compatible
-
-
-# ---- Files ----
-
-
-def version_of(path):
-    return int.from_bytes(path.read_bytes()[8:16], "little")
-
-
-def test_every_version_of_the_format_has_a_kept_file(tmp_path):
-    pumice.convert(DATA / "hybrid.pum", tmp_path / "today.pum")
-    kept = {version_of(path) for path in DATA.glob("version*.pum")}
-    assert kept == set(range(1, version_of(tmp_path / "today.pum") + 1))
-
-
-def kept(task):
-    return pumice.load(DATA / f"version1_{task}.pum", device="cpu"), ANSWERS[task]
-
-
-def test_a_classifier_of_version_1():
-    model, scores = kept("classifier")
-    assert {label.label: label.score for label in model.classify(PICTURE)} == pytest.approx(scores, abs=1e-4)
-
-
-def test_an_embedder_of_version_1():
-    model, vector = kept("embedder")
-    assert model.embed(TEXT, prompt_name="query").tolist() == pytest.approx(vector, abs=1e-5)
-
-
-def test_a_transcriber_of_version_1():
-    model, segments = kept("transcriber")
-    found = model.transcribe(SOUND, decode_silence=True).segments
-    assert [segment.tokens for segment in found] == [tokens for _, _, tokens in segments]
-    assert [segment.end for segment in found] == pytest.approx([end for _, end, _ in segments])
-
-
-def test_a_vision_language_model_of_version_1():
-    model, answer = kept("vision_language")
-    found = model.stream(MESSAGES, images=[PICTURE], max_tokens=8).result()
-    assert {"prompt_tokens": found.prompt_tokens, "tokens": list(found.tokens)} == answer

@@ -1,7 +1,8 @@
-""".pum files: what they keep, what they leave out, and the files of earlier versions."""
+""".pum files: what they keep and what they leave out. test_kept_files.py runs those of earlier versions."""
 
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -10,14 +11,10 @@ from torch import nn
 from torch.export import Dim
 
 import pumice
-from data.make_torch29 import Small
-from data.make_version1 import ASSETS, Everything, Projection, wave
-from data.make_version1_decoder import MESSAGES, Checks
+from data.make_version1 import wave
 from pumice import Status
 from support import (
-    DEVICES,
     ROOT,
-    Call,
     Function,
     assert_calls_match,
     assert_close,
@@ -28,72 +25,8 @@ from support import (
     to_pum,
 )
 
-GOLDEN = ROOT / "tests/data/version1.pum"
-TWICE = {"pumice_golden.twice": lambda x: 2 * x}
-CALLS = [
-    Call(sign * wave(rows, 4) + sign / 8, torch.arange(rows) + start, total=torch.ones(4))
-    for rows, start, sign in ((3, 0, 1), (2, 3, -1), (7, 1, 1))
-]
 LINEAR = nn.Sequential(nn.Linear(64, 64), nn.ReLU())
 X = torch.randn(2, 64)
-
-
-def refusal(function, *arguments, **options):
-    with pytest.raises(pumice.Error) as caught:
-        function(*arguments, **options)
-    return caught.value.status, str(caught.value)
-
-
-@pytest.mark.parametrize("device", DEVICES)
-def test_a_file_of_version_1_still_runs(device):
-    model = pumice.load(GOLDEN, device=device, custom_ops=TWICE)
-    assert_calls_match(model, Everything(), CALLS)
-    # With a range of 255 steps of 1/8, rounding the rows to int8 changes nothing either.
-    steps = torch.arange(128).reshape(2, 64) * 37 % 256
-    steps[:, :2] = torch.tensor([0, 255])
-    assert_close(model.project((steps - 128) / 8), Projection()((steps - 128) / 8))
-    assert {name: model.asset(name) for name in model.assets} == ASSETS
-    assert model.asset("tokenizer") is None
-    with pytest.raises(pumice.InputError, match="break a condition"):
-        model(wave(5, 4), torch.arange(5), total=torch.ones(4))
-    with pytest.raises(pumice.InputError, match=r"index_put.*make_version1\.py:\d+.*index 9 is out of range"):
-        model(wave(2, 4), torch.tensor([0, 9]), total=torch.ones(4))
-
-
-@pytest.mark.parametrize("device", ["reference", "cpu"])
-def test_a_language_model_of_version_1_still_answers(device):
-    model = pumice.load(GOLDEN.with_stem("version1_decoder"), device=device)
-    # What transformers answered when the file was made.
-    assert list(model.stream(MESSAGES, max_tokens=8).result().tokens) == [53, 114, 88, 92, 224, 6, 115, 235]
-
-
-@pytest.mark.parametrize("device", DEVICES)
-def test_checks_and_hidden_rows_of_version_1(device):
-    model = pumice.load(GOLDEN.with_stem("version1_checks"), device=device)
-    hidden = torch.ones(4, 4, dtype=torch.bool).triu()
-    assert_calls_match(model, Checks(), [(wave(1, 4, 32), hidden)])
-    with pytest.raises(pumice.InputError, match="x must be finite"):
-        model(wave(1, 4, 32) / 0, hidden)
-
-
-def test_an_archive_of_torch_2_9_runs_and_compiles():
-    archive = (ROOT / "tests/data/torch29.pt2").read_bytes()
-    for source in (archive, to_pum(archive)):
-        assert_calls_match(pumice.load(source, device="cpu"), Small().eval(), [torch.randn(3, 2, 6, 6)])
-
-
-def test_compiling_again_keeps_the_model_and_its_assets():
-    again = to_pum(GOLDEN.read_bytes(), assets={"task": b"{}", "labels": b"a\0b"}, custom_ops=TWICE)
-    model = pumice.load(again, device="cpu", custom_ops=TWICE)
-    assert_calls_match(model, Everything(), CALLS)
-    assert {name: model.asset(name) for name in model.assets} == {"empty": b"", "labels": b"a\0b", "task": b"{}"}
-
-
-def test_custom_ops_are_named_when_compiling_and_supplied_when_loading():
-    status, message = refusal(pumice.load, GOLDEN, device="cpu")
-    assert (status, "custom op pumice_golden.twice.default" in message) == (Status.UNSUPPORTED, True)
-    status, message = refusal(pumice.load, GOLDEN, device="cpu", custom_ops=TWICE | {"aten.sin": lambda self: self})
-    assert (status, "aten.sin.default is already compiled" in message) == (Status.UNSUPPORTED, True)
 
 
 def test_the_bytes_depend_on_neither_threads_nor_the_order_of_assets():
@@ -217,8 +150,9 @@ def test_a_failed_compile_leaves_the_old_file(tmp_path):
         (Status.ARGUMENT, "must be bytes", (source, out), {"assets": {"task": "text"}}),
         (Status.ARGUMENT, "lacks its name", (source, out), {"assets": {"": b"1"}}),
     ]:
-        found, message = refusal(pumice.convert, *arguments, **options)
-        assert (found, words in message) == (status, True), message
+        with pytest.raises(pumice.Error, match=re.escape(words)) as caught:
+            pumice.convert(*arguments, **options)
+        assert caught.value.status == status
     assert out.read_bytes() == b"old"
     assert sorted(path.name for path in tmp_path.iterdir()) == ["linear.pt2", "out.pum", "pipe"]
 
