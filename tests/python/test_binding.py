@@ -311,6 +311,16 @@ def test_wrong_device_tensors_are_refused():
             attempt()
 
 
+def test_a_device_that_may_be_lost_is_not_shared_again():
+    first = load(SUBTRACT, (X, Y))
+    assert load(SUBTRACT, (X, Y))._device is first._device
+    with pytest.raises(pumice.Error) as caught:
+        load(SUBTRACT, (X, Y), "vulkan:99")
+    assert caught.value.status == pumice.Status.DEVICE
+    assert load(SUBTRACT, (X, Y))._device is not first._device
+    assert_close(first(X, Y), X - Y)
+
+
 def test_a_closed_model_refuses_calls():
     with load(SUBTRACT, (X, Y)) as model:
         forward = model.method("forward")
@@ -350,15 +360,6 @@ print(started.wait(60))
 """
     printed = run_python(script, export_to_file(SUBTRACT, (X, Y), tmp_path / "model.pt2"), device)
     assert printed.splitlines()[-1] == "True"  # the validation layer prints a line of its own first
-
-
-@pytest.mark.parametrize("bound", [8, None])
-def test_textures_are_used_or_explain_says_why_not(bound):
-    module = Function(lambda x: x.softmax(1).softmax(0))
-    archive = export_to_bytes(module, torch.randn(2, 8), dynamic=({0: Dim("n", max=bound)},))
-    report = pumice.load(archive, device="vulkan", storage="texture").explain()
-    assert any(value["storage"] == "texture" for value in report["values"]) == (bound is not None)
-    assert any("needs a bound" in note for note in report["notes"]) == (bound is None)
 
 
 def test_the_core_binding_needs_no_function_of_the_tasks():

@@ -117,6 +117,15 @@ def test_failures_exit_with_1(line, words):
     assert words in done.stderr and done.stdout == ""
 
 
+def test_a_model_of_the_hub_is_sent_to_export(tmp_path):
+    (tmp_path / "saved").mkdir()
+    (tmp_path / "saved/config.json").write_text("{}")
+    for name, sent in [("Qwen/Qwen3-0.6B", True), ("saved", True), ("saved/none", False), ("out/none.pum", False)]:
+        for command, option in [("explain", "--device=cpu"), ("compile", "-oout.pum")]:
+            done = run_command(command, name, option, status=1, cwd=tmp_path)
+            assert (f"pumice export {name} -o" in done.stderr) == sent
+
+
 def test_a_full_disk_is_a_failure():
     with open("/dev/full", "w") as full:
         done = subprocess.run([BUILD / "pumice", "--help"], stdout=full, stderr=subprocess.PIPE, check=False)

@@ -272,13 +272,3 @@ def test_a_measured_tile_is_used_only_if_it_is_legal(edit_profile, tmp_path, til
 
     with_tile = compiled_kernels(edit_profile("end\n", f"register_tile 32 128 {tile}\nend\n"))
     assert with_tile and (with_tile != compiled_kernels(tmp_path / "untuned")) == is_used
-
-
-def test_a_device_that_may_be_lost_is_not_shared_again():
-    first = load(device="cpu")
-    assert load(device="cpu")._device is first._device
-    with pytest.raises(pumice.Error) as caught:
-        load(device="vulkan:99")
-    assert caught.value.status == pumice.Status.DEVICE
-    assert load(device="cpu")._device is not first._device
-    assert_close(first(X), PRODUCTS(X))

@@ -281,15 +281,6 @@ def test_failures_name_their_causes(files, tmp_path):
     assert done.returncode == 1 and b"standard output: No space left" in done.stderr
 
 
-def test_a_model_of_the_hub_is_sent_to_export(tmp_path):
-    (tmp_path / "saved").mkdir()
-    (tmp_path / "saved/config.json").write_text("{}")
-    for name, sent in [("Qwen/Qwen3-0.6B", True), ("saved", True), ("saved/none", False), ("out/none.pum", False)]:
-        for command, option in [("explain", "--device=cpu"), ("compile", "-oout.pum")]:
-            done = run_command(command, name, option, status=1, cwd=tmp_path)
-            assert (f"pumice export {name} -o" in done.stderr) == sent
-
-
 @pytest.mark.parametrize(
     "arguments",
     [

@@ -1,11 +1,13 @@
 """Where a model's values are stored, and in which precision."""
 
+import pytest
 import torch
 import torch.nn.functional as F
 import transformers
 from torch.export import Dim
 
-from support import FP16_TOLERANCE, Function, assert_matches_eager, both_forms
+import pumice
+from support import FP16_TOLERANCE, Function, assert_matches_eager, both_forms, export_to_bytes
 
 HALF_ON_VULKAN = {"device": "vulkan", "precision": "fp16", "tolerance": FP16_TOLERANCE}
 
@@ -34,6 +36,15 @@ def test_a_tall_embedding_table_leaves_the_layers_in_textures(decomposed):
     assert [table["storage"] for table in tables] == ["buffer"]
     assert {value["storage"] for value in activations} == {"texture"}
     assert report["transitions"] == 0
+
+
+@pytest.mark.parametrize("bound", [8, None])
+def test_textures_are_used_or_explain_says_why_not(bound):
+    module = Function(lambda x: x.softmax(1).softmax(0))
+    archive = export_to_bytes(module, torch.randn(2, 8), dynamic=({0: Dim("n", max=bound)},))
+    report = pumice.load(archive, device="vulkan", storage="texture").explain()
+    assert any(value["storage"] == "texture" for value in report["values"]) == (bound is not None)
+    assert any("needs a bound" in note for note in report["notes"]) == (bound is None)
 
 
 @both_forms

@@ -199,6 +199,14 @@ def test_no_part_of_a_file_is_left_out(whisper, tmp_path):
     assert duration(mp3[mp3.index(mp3[:2], 100) :]) == pytest.approx(3, abs=0.25)
 
 
+def test_a_file_in_memory(whisper, tmp_path):
+    path = write_sound(tmp_path / "sound.flac", sound(1))
+    assert whisper.model.transcribe(path.read_bytes()) == whisper.model.transcribe(path)
+    for contents, words in [(b"", "is empty"), (b"no sound" * 9, "is not WAV")]:
+        with pytest.raises(pumice.Error, match=f"the recording {words}"):
+            whisper.model.transcribe(contents)
+
+
 def test_arrays_of_every_kind(heard):
     whole = (sound(0.5, 8000) * 500).astype(np.int8)
     mono = whole / np.float32(128)
@@ -363,14 +371,6 @@ def test_the_command(whisper, tmp_path):
     }
     assert "expected a model and one recording" in run_command("transcribe", whisper.path, status=2).stderr
     assert "is not WAV" in run_command("transcribe", whisper.path, whisper.path, "--device=cpu", status=1).stderr
-
-
-def test_a_file_in_memory(whisper, tmp_path):
-    path = write_sound(tmp_path / "sound.flac", sound(1))
-    assert whisper.model.transcribe(path.read_bytes()) == whisper.model.transcribe(path)
-    for contents, words in [(b"", "is empty"), (b"no sound" * 9, "is not WAV")]:
-        with pytest.raises(pumice.Error, match=f"the recording {words}"):
-            whisper.model.transcribe(contents)
 
 
 def test_each_method_can_be_verified(whisper):
