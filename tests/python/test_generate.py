@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import pumice
-from support import BUILD, export_to_bytes, run_command
+from support import BUILD, export_to_bytes, export_to_file, run_command
 from text_models import (
     CAPACITY,
     CHAT,
@@ -311,17 +311,21 @@ def test_chat_on_piped_input(files, family):
     assert output_bytes("chat", files[family], "--max-tokens=5", input=b"one\n") == first["text"].encode() + b"\n"
 
 
-def test_a_zero_byte_in_an_answer_stays_in_the_chat(tmp_path):
-    zero, letter = TOKENIZER.encode("\0a")
+def write_predictor(folder, next_token, **settings):
+    """The .pum of a language model that takes one token a call, and predicts `next_token` of it."""
 
-    class Alternate(Counter):
+    class Predictor(Counter):
         def forward(self, tokens, positions):
             self.total.copy_(positions)
-            return (torch.arange(900) == torch.where(tokens == zero, letter, zero)).float()
+            return (torch.arange(len(TOKENIZER)) == next_token(tokens)).float()
 
     inputs = (torch.ones((1, 1), dtype=torch.int64), torch.zeros(1, dtype=torch.int64))
-    (tmp_path / "zeros.pt2").write_bytes(export_to_bytes(Alternate(), inputs))
-    path = with_settings(tmp_path / "zeros.pt2", "zeros")
+    return with_settings(export_to_file(Predictor(), inputs, folder / "predictor.pt2"), "predictor", **settings)
+
+
+def test_a_zero_byte_in_an_answer_stays_in_the_chat(tmp_path):
+    zero, letter = TOKENIZER.encode("\0a")
+    path = write_predictor(tmp_path, lambda tokens: torch.where(tokens == zero, letter, zero))
     first, second = map(json.loads, output_bytes("chat", path, "--max-tokens=4", "--json", input=b"a\nb").splitlines())
     assert first["text"] == "\0a\0a"
     history = conversation("a", first["text"], "b")
@@ -337,17 +341,9 @@ def test_a_file_for_another_task_names_its_command(tmp_path):
         assert f"'pumice {command}'" in run_command("generate", path, "--prompt=a", "--device=cpu", status=1).stderr
 
 
-def test_ctrl_c_stops_an_answer_and_not_the_chat(files, tmp_path):
+def test_ctrl_c_stops_an_answer_and_not_the_chat(tmp_path):
     """The model repeats itself without end, and the full pipe holds it up until the signal has come."""
-
-    class Echo(Counter):
-        def forward(self, tokens, positions):
-            self.total.copy_(positions)
-            return (torch.arange(900) == 500 + 0 * tokens).float()
-
-    inputs = (torch.ones((1, 1), dtype=torch.int64), torch.zeros(1, dtype=torch.int64))
-    (tmp_path / "echo.pt2").write_bytes(export_to_bytes(Echo(), inputs))
-    path = with_settings(tmp_path / "echo.pt2", "echo", capacity=2**22)
+    path = write_predictor(tmp_path, lambda tokens: 500 + 0 * tokens, capacity=2**22)
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     with subprocess.Popen(
         [BUILD / "pumice", "chat", path, "--device=cpu"],
