@@ -24,7 +24,7 @@ def _last(pattern: str, log: str) -> str:
 
 
 def _coverage(log: str, sources: str) -> str:
-    """Of the edges in the files that match `sources`."""
+    """How many functions were entered, in the files that match `sources`."""
     functions = re.findall(rf"(?m)^(?:UN)?COVERED_FUNC: hits: \d+ edges: (\d+)/(\d+) \S+ \S*src/(?:{sources})", log)
     entered = sum(int(covered) > 0 for covered, _ in functions)
     return f"{entered} of the parser's {len(functions)} functions"
