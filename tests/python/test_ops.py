@@ -327,12 +327,14 @@ def test_ops_match_eager(name, device, decomposed):
     assert_matches_eager(module, [inputs], device=device, decomposed=decomposed, tolerance=tolerance)
 
 
+@both_forms
 @pytest.mark.parametrize("device", DEVICES)
-def test_ops_that_decompose_into_unsupported_ones(device):
+def test_fold_and_one_hot(device, decomposed):
     def forward(x, i):
         return F.fold(x, (7, 6), (3, 2), dilation=(1, 2), padding=1, stride=(2, 1)), F.one_hot(i, 4)
 
-    assert_matches_eager(Function(forward), [(floats(2, 12, 24), integers(0, 4, 2, 3))], device=device)
+    call = floats(2, 12, 24), integers(0, 4, 2, 3)
+    assert_matches_eager(Function(forward), [call], device=device, decomposed=decomposed)
 
 
 class Recurrent(torch.nn.Module):
