@@ -53,19 +53,20 @@ def exported(family, cache="fp32"):
     return saved(Decoder(model, CAPACITY, cache).program()), *ids_and_logits(model)
 
 
-def assert_continues(archive, ids, logits, device, tolerance=1e-4):
+def assert_continues(archive, ids, logits, device, tolerance=1e-4, last_rows=1):
+    """`last_rows` is how many positions of the last chunk get logits."""
     with pumice.load(archive, device=device, require_gpu=device == "vulkan") as model:
         for start, end in CHUNKS:
             actual = model(input_ids=ids[:, start:end], cache_position=torch.arange(start, end))
             assert_close(actual, logits[:, end - actual.shape[1] : end], tolerance, f"positions {start} to {end}")
         assert model.explain()["copied_writes"] == []
-        return actual.shape[1]
+        assert actual.shape[1] == last_rows
 
 
 @pytest.mark.parametrize("device", ["cpu", "vulkan"])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_family_continues_sequences_as_transformers_does(family, device):
-    assert assert_continues(*exported(family), device) == 1
+    assert_continues(*exported(family), device)
 
 
 @pytest.mark.parametrize("device", ["cpu", "vulkan"])
@@ -82,7 +83,7 @@ def test_the_static_cache_wrapper_of_transformers_runs(strict):
     ids, logits = ids_and_logits(model)
     archive = saved(stock_program(model, CAPACITY, strict))
     for device in ["cpu", "vulkan"]:
-        assert assert_continues(archive, ids, logits, device) == 2
+        assert_continues(archive, ids, logits, device, last_rows=2)
 
 
 def decode_dispatches(layers, stock, folder):
