@@ -1,23 +1,24 @@
 """State and mutated inputs: written in place, saved and restored, and refused after a failure."""
 
 import copy
-import io
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch.export import Dim
-from torch.export.pt2_archive._package import package_pt2
 
 import pumice
-from support import DEVICES, Function, assert_close, assert_matches_eager, export_to_bytes
+from support import (
+    DEVICES,
+    TARGETS,
+    Function,
+    assert_close,
+    assert_matches_eager,
+    both_forms,
+    export_to_bytes,
+    packaged,
+)
 
-FORMS = pytest.mark.parametrize("decomposed", [False, True], ids=["raw", "decomposed"])
-TARGETS = {
-    "cpu": {"device": "cpu"},
-    "vulkan": {"device": "vulkan"},
-    "minimum": {"device": "vulkan", "limits": "minimum"},
-}
 ROWS = 512
 
 
@@ -66,7 +67,7 @@ def make_caches():
 CACHES = make_caches()
 
 
-@FORMS
+@both_forms
 @pytest.mark.parametrize("target", TARGETS)
 def test_a_cache_write_costs_the_rows_written(target, decomposed):
     calls = [(torch.randn(2, n, 8), torch.arange(n) + start) for n, start in ((3, 0), (1, 3), (4, 2), (2, ROWS - 2))]
@@ -91,7 +92,7 @@ def attend_with_shared_heads(m, x, at):
 SHARED = Stateful(attend_with_shared_heads, keys=torch.randn(2, 2, ROWS, 8), values=torch.randn(2, 2, ROWS, 8))
 
 
-@FORMS
+@both_forms
 @pytest.mark.parametrize("device", ["cpu", "vulkan"])
 def test_heads_read_a_shared_cache_where_it_lies(device, decomposed):
     calls = [(torch.randn(2, 6, 2, 8), torch.tensor([k, k + 1])) for k in (0, 2)]
@@ -106,7 +107,7 @@ def attend_to_one_new_row(m, x, at):
     return F.scaled_dot_product_attention(x, m.keys, m.values)
 
 
-@FORMS
+@both_forms
 @pytest.mark.parametrize("target", TARGETS)
 def test_one_query_sees_a_row_written_at_a_negative_index(target, decomposed):
     module = Stateful(attend_to_one_new_row, keys=torch.randn(1, 2, 8, 16), values=torch.randn(1, 2, 8, 16))
@@ -125,7 +126,7 @@ def write_around_the_host(m, x, at):
 STACKED = Stateful(write_around_the_host, cache=torch.randn(1, 3, ROWS, 8))
 
 
-@FORMS
+@both_forms
 @pytest.mark.parametrize("cpu_ops", [[], ["aten.sin"]], ids=str)
 @pytest.mark.parametrize("device", ["cpu", "vulkan"])
 def test_a_cache_stays_in_place_from_segment_to_segment(device, cpu_ops, decomposed):
@@ -151,7 +152,7 @@ def shuffle_states(m, x, at):
 SHUFFLE = Stateful(shuffle_states, **{name: torch.randn(6, 3) for name in "abcd"})
 
 
-@FORMS
+@both_forms
 @pytest.mark.parametrize("cpu_ops", [[], ["aten.sin"], ["aten.cos"], ["aten.index_put", "aten.index_put_"]], ids=str)
 @pytest.mark.parametrize("device", ["cpu", "vulkan"])
 def test_old_state_lasts_as_long_as_it_is_read(device, cpu_ops, decomposed):
@@ -169,7 +170,7 @@ def mutate_first(x, y, at):
 MUTATE = Function(mutate_first)
 
 
-@FORMS
+@both_forms
 @pytest.mark.parametrize("device", ["cpu", "vulkan"])
 def test_a_mutated_input_is_written_in_place(device, decomposed):
     call = (torch.randn(9, 3), torch.randn(9, 3), torch.tensor([7, 0]))
@@ -254,12 +255,9 @@ def test_a_failure_in_mid_run_needs_a_reset_or_a_restore(device):
 def test_methods_share_state_by_name(device):
     write = Stateful(lambda m, x, at: m.cache.index_copy_(0, at, x).sum(), cache=torch.zeros(8, 2))
     read = Stateful(lambda m, x, at: m.cache[at] + x, cache=write.cache)
-    programs = {"write": write, "read": read}
-    archive = io.BytesIO()
-    package_pt2(
-        archive, exported_programs={k: torch.export.export(copy.deepcopy(m), STEP) for k, m in programs.items()}
-    )
-    model = pumice.load(archive.getvalue(), device=device)
+    modules = {"write": write, "read": read}
+    programs = {name: torch.export.export(copy.deepcopy(module), STEP) for name, module in modules.items()}
+    model = pumice.load(packaged(programs), device=device)
     for row in (2, 5):
         call = (torch.randn(1, 2), torch.tensor([row]))
         assert_close(model.write(*call), write(*call))

@@ -6,10 +6,10 @@ import torch.nn.functional as F
 import transformers
 from torch.export import Dim
 
-from support import FP16_TOLERANCE, Function, assert_matches_eager
+import pumice
+from support import FP16_TOLERANCE, Function, assert_matches_eager, both_forms, export_to_bytes
 
 HALF_ON_VULKAN = {"device": "vulkan", "precision": "fp16", "tolerance": FP16_TOLERANCE}
-BOTH_FORMS = pytest.mark.parametrize("decomposed", [False, True], ids=["raw", "decomposed"])
 
 
 class Decoder(torch.nn.Module):
@@ -25,7 +25,7 @@ class Decoder(torch.nn.Module):
         return self.model(tokens, use_cache=False).last_hidden_state
 
 
-@BOTH_FORMS
+@both_forms
 def test_a_tall_embedding_table_leaves_the_layers_in_textures(decomposed):
     options = {"dynamic": ({1: Dim("length", max=64)},), "storage": "texture", "decomposed": decomposed}
     report = assert_matches_eager(
@@ -38,7 +38,16 @@ def test_a_tall_embedding_table_leaves_the_layers_in_textures(decomposed):
     assert report["transitions"] == 0
 
 
-@BOTH_FORMS
+@pytest.mark.parametrize("bound", [8, None])
+def test_textures_are_used_or_explain_says_why_not(bound):
+    module = Function(lambda x: x.softmax(1).softmax(0))
+    archive = export_to_bytes(module, torch.randn(2, 8), dynamic=({0: Dim("n", max=bound)},))
+    report = pumice.load(archive, device="vulkan", storage="texture").explain()
+    assert any(value["storage"] == "texture" for value in report["values"]) == (bound is not None)
+    assert any("needs a bound" in note for note in report["notes"]) == (bound is None)
+
+
+@both_forms
 def test_norms_take_elements_whose_squares_overflow_in_half(decomposed):
     def norms(x, weight):
         y = F.linear(x, weight) + x

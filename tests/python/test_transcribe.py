@@ -11,11 +11,10 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from torch.export.pt2_archive._package import package_pt2
 
 import pumice
 from bench.speech_models import RATE, expected_segments, features_of, save_random_whisper, write_sound
-from support import BUILD, relative_error, run_command
+from support import BUILD, packaged, relative_error, run_command
 
 SECONDS = 2
 # Large weights make every token depend on the sound, and on all tokens before it.
@@ -148,7 +147,7 @@ def heard(whisper):
     examples["encode"] = (torch.zeros(1, 128, 100 * SECONDS),)
     archive, path = whisper.path.with_name("probe.pt2"), whisper.path.with_name("probe.pum")
     programs = {name: torch.export.export(Probe(name, whisper.eager.config), args) for name, args in examples.items()}
-    package_pt2(str(archive), exported_programs=programs)
+    archive.write_bytes(packaged(programs))
     pumice.convert(archive, path, assets={name: whisper.model.asset(name) for name in whisper.model.assets})
     model = pumice.load(path, device="cpu", threads=1)
 
@@ -198,6 +197,14 @@ def test_no_part_of_a_file_is_left_out(whisper, tmp_path):
     assert duration(2 * (b"ID3\3\0\0\0\0\1\0" + bytes(128) + mp3 + b"TAG" + bytes(125)) + b"APETAGEX" + bytes(99)) == 6
     # Without the frame that gives the length, that is guessed from the first, dense frame of sound.
     assert duration(mp3[mp3.index(mp3[:2], 100) :]) == pytest.approx(3, abs=0.25)
+
+
+def test_a_file_in_memory(whisper, tmp_path):
+    path = write_sound(tmp_path / "sound.flac", sound(1))
+    assert whisper.model.transcribe(path.read_bytes()) == whisper.model.transcribe(path)
+    for contents, words in [(b"", "is empty"), (b"no sound" * 9, "is not WAV")]:
+        with pytest.raises(pumice.Error, match=f"the recording {words}"):
+            whisper.model.transcribe(contents)
 
 
 def test_arrays_of_every_kind(heard):
@@ -364,14 +371,6 @@ def test_the_command(whisper, tmp_path):
     }
     assert "expected a model and one recording" in run_command("transcribe", whisper.path, status=2).stderr
     assert "is not WAV" in run_command("transcribe", whisper.path, whisper.path, "--device=cpu", status=1).stderr
-
-
-def test_a_file_in_memory(whisper, tmp_path):
-    path = write_sound(tmp_path / "sound.flac", sound(1))
-    assert whisper.model.transcribe(path.read_bytes()) == whisper.model.transcribe(path)
-    for contents, words in [(b"", "is empty"), (b"no sound" * 9, "is not WAV")]:
-        with pytest.raises(pumice.Error, match=f"the recording {words}"):
-            whisper.model.transcribe(contents)
 
 
 def test_each_method_can_be_verified(whisper):
