@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "cpu/isa.h"
+#include "ledger.h"
 
 static int open_cpu(void **state) {
   *state = test_open_device("cpu", NULL);
@@ -27,43 +28,33 @@ void assert_cpu_computes(pm_device *device, const test_case *test) {
   assert_matches_reference(device, &checked);
 }
 
-static void *count_bytes(void *total, size_t bytes) {
-  *(size_t *)total += bytes;
-  return malloc(bytes);
-}
-
-static void release(void *total, void *memory) {
-  (void)total;
-  free(memory);
-}
-
-static pm_device *open_counting(void *total) {
-  pm_allocator allocator = {count_bytes, release, total};
+static pm_device *open_counting(ledger *book) {
   pm_device *device;
   assert_ok(pm_device_open(
-      &(pm_device_options){sizeof(pm_device_options), "cpu", .allocator = &allocator, .threads = 3}, &device));
+      &(pm_device_options){sizeof(pm_device_options), "cpu", .allocator = ledger_allocator(book), .threads = 3},
+      &device));
   return device;
 }
 
 void assert_smaller_calls_allocate_nothing(const test_case *test, int64_t smallest) {
-  size_t total = 0;
-  pm_device *device = open_counting(&total);
+  ledger book = {0};
+  pm_device *device = open_counting(&book);
   test_model loaded = test_load(device, test);
   for (int64_t size = 9; size >= smallest; size--) {
     test_make_inputs(&loaded, (int64_t[]){size, 4 * size, size}, 0, 0);
-    total = 0;
+    book.made = 0;
     assert_ok(test_run(&loaded));
-    assert_int_equal(total > 0, size == 9);
+    assert_int_equal(book.made > 0, size == 9);
   }
   test_release(&loaded);
   pm_device_release(device);
 }
 
 size_t bytes_allocated_by_loading(const test_case *test) {
-  size_t total = 0;
-  pm_device *device = open_counting(&total);
+  ledger book = {0};
+  pm_device *device = open_counting(&book);
   test_model loaded = test_load(device, test);
   test_release(&loaded);
   pm_device_release(device);
-  return total;
+  return book.bytes;
 }

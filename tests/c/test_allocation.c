@@ -1,30 +1,10 @@
 /* The caller's allocator: steady calls leave it alone, all of its memory comes back, and any allocation may fail. */
-#include <stdatomic.h>
-#include <stdlib.h>
-
+#include "ledger.h"
 #include "mock_gpu.h"
 #include "support.h"
 
-typedef struct ledger {
-  atomic_long made, live;
-  long failing; /* the number of the allocation that fails, counted from 1 */
-} ledger;
-
-static void *allocate(void *user, size_t bytes) {
-  ledger *book = user;
-  if (++book->made == book->failing) return NULL;
-  book->live++;
-  return malloc(bytes);
-}
-
-static void release(void *user, void *memory) {
-  ((ledger *)user)->live--;
-  free(memory);
-}
-
 static pm_status open_counted(const char *name, ledger *book, pm_device **out_device) {
-  pm_device_options options = {sizeof options, name, .allocator = &(pm_allocator){allocate, release, book},
-                               .threads = 2};
+  pm_device_options options = {sizeof options, name, .allocator = ledger_allocator(book), .threads = 2};
   return pm_device_open(&options, out_device);
 }
 
@@ -123,7 +103,7 @@ static void fail_each_allocation(pm_device *device, ledger *book) {
     book->made = 0;
     assert_true(live_once(device) == expected);
     assert_int_equal(book->live, kept);
-    if (book->made < book->failing) break;
+    if (!ledger_has_refused(book)) break;
   }
   assert_true(book->failing > 20);
   pm_device_release(device);
@@ -140,7 +120,7 @@ static void any_allocation_may_fail(void **state) {
 static void any_allocation_may_fail_across_segments(void **state) {
   (void)state;
   ledger book = {0};
-  fail_each_allocation(mock_gpu_open(&(pm_allocator){allocate, release, &book}, 0), &book);
+  fail_each_allocation(mock_gpu_open(ledger_allocator(&book), 0), &book);
 }
 
 static void opening_a_device_may_fail(void **state) {
@@ -148,7 +128,7 @@ static void opening_a_device_may_fail(void **state) {
   for (long failing = 1; !device; failing++) {
     ledger book = {.failing = failing};
     pm_status status = open_counted(*state, &book, &device);
-    assert_int_equal(status, book.made < failing ? PM_OK : PM_ERROR_MEMORY);
+    assert_int_equal(status, ledger_has_refused(&book) ? PM_ERROR_MEMORY : PM_OK);
     pm_device_release(device);
     assert_int_equal(book.live, 0);
   }

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "ledger.h"
 #include "pumice_text.h"
 #include "support.h"
 
@@ -25,26 +26,13 @@ static void build_alphabet(pm_method *method, const void *user) {
 }
 
 typedef struct fixture {
-  long made, live, failing; /* allocations; the last is the number of the one that fails */
+  ledger book;
   char folder[32], tokenizer_path[64];
   test_model loaded;
   pm_generator *generator;
   char heard[CAPACITY];
   int heard_tokens, wanted_tokens;
 } fixture;
-
-static void *counted_allocate(void *user, size_t bytes) {
-  fixture *f = user;
-  void *memory = ++f->made == f->failing ? NULL : malloc(bytes);
-  f->live += memory != NULL;
-  return memory;
-}
-
-static void counted_release(void *user, void *memory) {
-  fixture *f = user;
-  f->live--;
-  free(memory);
-}
 
 static pm_status create_generator(const fixture *f, pm_generator **out_generator) {
   pm_generator_options options = {sizeof options, f->tokenizer_path, .capacity = CAPACITY,
@@ -65,8 +53,7 @@ static int set_up(void **state) {
       file);
   fclose(file);
   pm_device *device;
-  pm_device_options options = {sizeof options, "cpu",
-                               .allocator = &(pm_allocator){counted_allocate, counted_release, f}, .threads = 1};
+  pm_device_options options = {sizeof options, "cpu", .allocator = ledger_allocator(&f->book), .threads = 1};
   assert_ok(pm_device_open(&options, &device));
   f->loaded = test_load(device, &(test_case){build_alphabet});
   assert_ok(create_generator(f, &f->generator));
@@ -79,7 +66,7 @@ static int tear_down(void **state) {
   pm_generator_release(f->generator);
   test_release(&f->loaded);
   pm_device_release(device);
-  assert_int_equal(f->live, 0);
+  assert_int_equal(f->book.live, 0);
   remove(f->tokenizer_path);
   rmdir(f->folder);
   free(f);
@@ -135,10 +122,10 @@ static long allocations_for(fixture *f, int max_tokens) {
   pm_generation answer = {.size = sizeof answer};
   assert_ok(pm_generator_start(f->generator, &request));
   while (answer.token_count < 2) assert_ok(pm_generator_step(f->generator, &answer));
-  long before = f->made;
+  long before = f->book.made;
   while (answer.stop_reason == PM_STOP_NONE) assert_ok(pm_generator_step(f->generator, &answer));
   assert_int_equal(answer.text_bytes, max_tokens ? max_tokens : CAPACITY - 2);
-  return f->made - before;
+  return f->book.made - before;
 }
 
 static void tokens_allocate_nothing(void **state) {
@@ -153,10 +140,10 @@ static void any_allocation_may_fail(void **state) {
   for (long count = 1; status != PM_OK; count++) {
     assert_int_equal(status, PM_ERROR_MEMORY);
     pm_generator *generator;
-    f->failing = f->made + count;
+    f->book.failing = f->book.made + count;
     status = create_generator(f, &generator);
     if (status == PM_OK) status = pm_generate(generator, &request, NULL);
-    f->failing = 0;
+    f->book.failing = 0;
     pm_generation answer = {.size = sizeof answer};
     if (generator) {
       assert_ok(pm_generate(generator, &request, &answer));

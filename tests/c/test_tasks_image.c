@@ -1,7 +1,7 @@
 /* Images under the sanitizers: damaged files, allocations that fail, and edges. Python's tests check the pixels. */
 #include <string.h>
 
-#include "budget.h"
+#include "ledger.h"
 #include "support.h"
 #include "tasks/image/image.h"
 
@@ -11,15 +11,14 @@ static void any_allocation_may_fail(void **state) {
   (void)state;
   for (int i = 0; i < PM_COUNT_OF(PATHS); i++) {
     pm_status status = PM_ERROR_MEMORY;
-    for (long allowed = 0; status != PM_OK; allowed++) {
-      test_budget left = {allowed};
-      pm_allocator allocator = test_allocator_within(&left);
+    for (long failing = 1; status != PM_OK; failing++) {
+      ledger book = {.failing = failing};
       pm_image *image;
-      status = pm_image_load(PATHS[i], &(pm_image_options){sizeof(pm_image_options), &allocator}, &image);
-      assert_int_equal(status, left.until_failure < 0 ? PM_ERROR_MEMORY : PM_OK);
+      status = pm_image_load(PATHS[i], &(pm_image_options){sizeof(pm_image_options), ledger_allocator(&book)}, &image);
+      assert_int_equal(status, ledger_has_refused(&book) ? PM_ERROR_MEMORY : PM_OK);
       if (status == PM_OK) assert_true(pm_image_width(image) == 9 && pm_image_height(image) == 17);
       pm_image_release(image);
-      assert_int_equal(left.live, 0);
+      assert_int_equal(book.live, 0);
     }
   }
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "ledger.h"
 #include "pumice_speech.h"
 #include "support.h"
 #include "tasks/speech/sound.h"
@@ -43,7 +44,7 @@ static void build_script(pm_method *method, const void *user) {
 }
 
 typedef struct fixture {
-  long made, live, failing; /* allocations; the last is the number of the one that fails */
+  ledger book;
   test_model loaded;
   pm_transcriber *transcriber;
   float samples[SAMPLES];
@@ -51,23 +52,11 @@ typedef struct fixture {
   int countdown;
 } fixture;
 
-static void *counted_allocate(void *user, size_t bytes) {
-  fixture *f = user;
-  void *memory = ++f->made == f->failing ? NULL : malloc(bytes);
-  f->live += memory != NULL;
-  return memory;
-}
-
-static void counted_release(void *user, void *memory) {
-  ((fixture *)user)->live--;
-  free(memory);
-}
-
 static int set_up(void **state) {
   fixture *f = *state = calloc(1, sizeof *f);
   pm_device *device;
-  pm_allocator counted = {counted_allocate, counted_release, f};
-  assert_ok(pm_device_open(&(pm_device_options){sizeof(pm_device_options), "cpu", .allocator = &counted}, &device));
+  pm_device_options options = {sizeof options, "cpu", .allocator = ledger_allocator(&f->book)};
+  assert_ok(pm_device_open(&options, &device));
   f->loaded = test_load(device, &(test_case){.build = build_script});
   assert_ok(pm_transcriber_create(f->loaded.model, NULL, &f->transcriber));
   test_fill(f->samples, PM_FLOAT32, SAMPLES, 1, 0);
@@ -81,7 +70,7 @@ static int tear_down(void **state) {
   pm_transcriber_release(f->transcriber);
   test_release(&f->loaded);
   pm_device_release(device);
-  assert_int_equal(f->live, 0);
+  assert_int_equal(f->book.live, 0);
   free(f);
   return 0;
 }
@@ -141,14 +130,14 @@ static void any_allocation_may_fail(void **state) {
   for (long nth = 1; status != PM_OK; nth++) {
     pm_transcriber *transcriber;
     pm_transcript transcript = {.size = sizeof transcript};
-    long live = f->live;
-    f->failing = f->made + nth;
+    long live = f->book.live;
+    f->book.failing = f->book.made + nth;
     status = pm_transcriber_create(f->loaded.model, NULL, &transcriber);
     if (status == PM_OK) status = pm_transcribe(transcriber, &f->request, &transcript);
     if (status == PM_OK) assert_whole(&transcript);
     if (status != PM_OK) assert_fails(status, PM_ERROR_MEMORY, "memory");
     pm_transcriber_release(transcriber);
-    assert_int_equal(f->live, live);
+    assert_int_equal(f->book.live, live);
   }
 }
 

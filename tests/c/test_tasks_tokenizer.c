@@ -1,5 +1,5 @@
 /* Tokenizers under the sanitizers: damaged images, and allocations that fail. Python's tests check the ids. */
-#include "budget.h"
+#include "ledger.h"
 #include "pumice_tokenizer.h"
 #include "support.h"
 #include "tasks/tokenizer/image.h"
@@ -29,15 +29,14 @@ static pm_status round_trip(pm_tokenizer *tokenizer, const char *expected) {
 static void any_allocation_may_fail(void **state) {
   (void)state;
   pm_status status = PM_ERROR_MEMORY;
-  for (long allowed = 0; status != PM_OK; allowed++) {
-    test_budget left = {allowed};
-    pm_allocator allocator = test_allocator_within(&left);
-    pm_tokenizer_options options = {sizeof options, &allocator};
+  for (long failing = 1; status != PM_OK; failing++) {
+    ledger book = {.failing = failing};
+    pm_tokenizer_options options = {sizeof options, ledger_allocator(&book)};
     pm_tokenizer *tokenizer;
     status = pm_tokenizer_load(JSON_PATH, &options, &tokenizer);
     if (status == PM_OK) status = round_trip(tokenizer, "ab \xC3\xA9 ba <s>a1<unk>");
-    assert_int_equal(status, left.until_failure < 0 ? PM_ERROR_MEMORY : PM_OK);
-    assert_int_equal(left.live, 0);
+    assert_int_equal(status, ledger_has_refused(&book) ? PM_ERROR_MEMORY : PM_OK);
+    assert_int_equal(book.live, 0);
   }
 }
 

@@ -1,8 +1,7 @@
 /* Costs by family, what is trusted of a profile, and a tuning that is cancelled. */
 #include <math.h>
-#include <stdatomic.h>
-#include <stdlib.h>
 
+#include "ledger.h"
 #include "tune/tuner.h"
 #include "vulkan/costs.h"
 #include "vulkan/limit_table.h"
@@ -83,28 +82,18 @@ static void every_kind_of_storage_can_be_measured(pm_arena *arena) {
   }
 }
 
-static void *allocate(void *live, size_t bytes) {
-  ++*(atomic_long *)live;
-  return malloc(bytes);
-}
-
-static void release(void *live, void *memory) {
-  --*(atomic_long *)live;
-  free(memory);
-}
-
 static bool count_down(void *polls_left) { return --*(int *)polls_left <= 0; }
 
 static void a_cancelled_tuning_leaves_nothing(pm_arena *arena) {
   (void)arena;
-  atomic_long live = 0;
+  ledger book = {0};
   int polls_left = 100;
-  pm_device_options device = {sizeof device, "vulkan", .allocator = &(pm_allocator){allocate, release, &live}};
+  pm_device_options device = {sizeof device, "vulkan", .allocator = ledger_allocator(&book)};
   pm_tune_options options = {sizeof options, .seconds = 1e6, .cancel = {count_down, &polls_left}};
   pm_report *report;
   assert_int_equal(pm_tune(&device, &options, &report), PM_ERROR_CANCELLED);
   assert_null(report);
-  assert_int_equal(live, 0);
+  assert_int_equal(book.live, 0);
   options.seconds = NAN;
   assert_int_equal(pm_tune(&device, &options, &report), PM_ERROR_ARGUMENT);
   device.limits = "minimum";
