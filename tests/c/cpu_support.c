@@ -5,19 +5,15 @@
 #include "cpu/isa.h"
 #include "ledger.h"
 
-static int open_cpu(void **state) {
-  *state = test_open_device("cpu", NULL);
-  return 0;
-}
-
 int run_on_each_isa(const struct CMUnitTest *tests, size_t count) {
-  if (getenv("PUMICE_CPU_ISA")) return _cmocka_run_group_tests("chosen", tests, count, open_cpu, test_close_device);
+  if (getenv("PUMICE_CPU_ISA"))
+    return _cmocka_run_group_tests("chosen", tests, count, test_open_cpu, test_close_device);
   int failures = 0;
   for (int i = 0; pm_cpu_isa_at(i); i++) {
     const char *name = pm_cpu_isa_at(i)->name;
     setenv("PUMICE_CPU_ISA", name, 1);
     print_message("Instruction set: %s\n", name);
-    failures += _cmocka_run_group_tests(name, tests, count, open_cpu, test_close_device);
+    failures += _cmocka_run_group_tests(name, tests, count, test_open_cpu, test_close_device);
   }
   return failures;
 }

@@ -73,13 +73,7 @@ static pm_status make_input(const life *l, int number, bool large, pm_tensor **o
   for (int axis = 0; large && axis < info.rank; axis++) shape[axis] = pm_min(4 * shape[axis], info.max_shape[axis]);
   pm_status status =
       pm_tensor_create(l->device, large ? PM_ON_DEVICE : PM_ON_HOST, info.dtype, info.rank, shape, out_tensor);
-  if (status != PM_OK) return status;
-  size_t bytes = pm_tensor_bytes(*out_tensor);
-  void *elements = malloc(bytes + 1);
-  test_fill(elements, info.dtype, (int64_t)(bytes / pm_dtype_size(info.dtype)), (uint64_t)number, 1);
-  status = pm_tensor_write(*out_tensor, elements, bytes);
-  free(elements);
-  return status;
+  return status == PM_OK ? test_fill_tensor(*out_tensor, (uint64_t)number) : status;
 }
 
 static void check_result(life *l, bool large) {

@@ -20,10 +20,6 @@ pm_node *add_bias(pm_method *method, pm_node *x, int axis) {
   return pm_build_binary(PM_OP_ADD, x, pm_build_view(bias, x->shape, coords));
 }
 
-pm_node *with_number(pm_scalar_op op, pm_node *x, double number) {
-  return pm_build_binary(op, x, pm_build_fill_like(x, number));
-}
-
 static pm_node *row_mean(pm_node *x) {
   int last = x->shape.rank - 1;
   return with_number(PM_OP_DIV, pm_build_reduce(PM_OP_ADD, x, 1U << last), (double)x->shape.at[last]->constant);

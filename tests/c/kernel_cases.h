@@ -13,8 +13,6 @@ pm_tuple mixed_shape(pm_method *method, int rank, const int64_t *extents);
 
 /* x + a constant that varies along one axis. */
 pm_node *add_bias(pm_method *method, pm_node *x, int axis);
-/* An op on x and a number. */
-pm_node *with_number(pm_scalar_op op, pm_node *x, double number);
 /* Along the last axis, with a bias. */
 pm_node *layer_norm(pm_method *method, pm_node *x);
 

@@ -39,10 +39,3 @@ void pum_save_unchecked(const test_case *test) {
   pm_pum_save(graph->arena, pum.path, &blobs);
   pm_arena_destroy(graph->arena);
 }
-
-test_model pum_load_saved(void) {
-  test_model loaded = {pum.cpu};
-  assert_ok(pm_model_load(pum.cpu, pum.path, NULL, &loaded.model));
-  assert_ok(pm_context_create(loaded.model, &loaded.context));
-  return loaded;
-}

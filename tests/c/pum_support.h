@@ -18,6 +18,5 @@ int pum_tear_down(void **state);
 
 /* Writes the graph to the file as it is built, with no passes and no checks. */
 void pum_save_unchecked(const test_case *test);
-test_model pum_load_saved(void);
 
 #endif

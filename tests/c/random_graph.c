@@ -55,13 +55,9 @@ static pm_node *whole_weights(maker *m, pm_dtype dtype, pm_tuple shape) {
   return weights;
 }
 
-static pm_node *with_integer(pm_scalar_op op, pm_node *x, int number) {
-  return pm_build_binary(op, x, pm_build_fill_like(x, number));
-}
-
 /* Keeps the low bits, since clamping would hide a wrong element. */
 static item shrink(item x) {
-  pm_node *low_bits = with_integer(PM_OP_AND, pm_build_cast(x.node, PM_INT32), SMALL);
+  pm_node *low_bits = with_number(PM_OP_AND, pm_build_cast(x.node, PM_INT32), SMALL);
   return (item){pm_build_cast(low_bits, x.node->dtype), SMALL};
 }
 
@@ -128,7 +124,7 @@ static item cast(maker *m, item x) { return convert(x, any_dtype(m)); }
 /* A remainder is exact, and costly enough to be stored. */
 static item unary(maker *m, item x) {
   if (x.node->dtype == PM_BOOL) return (item){pm_build_unary(PM_OP_NOT, x.node)};
-  x.node = below(m, 2) ? with_integer(PM_OP_REM, x.node, 7) : pm_build_unary(ONE_OF(m, PM_OP_NEG, PM_OP_ABS), x.node);
+  x.node = below(m, 2) ? with_number(PM_OP_REM, x.node, 7) : pm_build_unary(ONE_OF(m, PM_OP_NEG, PM_OP_ABS), x.node);
   return x;
 }
 
@@ -357,7 +353,7 @@ static void output_attention(maker *m, item x) {
   pm_node *v = at_most(operand(m, PM_FLOAT32, values), SMALL).node;
   pm_node *mask = below(m, 2) ? at_most(operand(m, ONE_OF(m, PM_BOOL, PM_FLOAT32), scores), SMALL).node : NULL;
   pm_node *y = pm_build_attention(q, k, v, mask, &(pm_attention_attributes){0.125, .causal = below(m, 2)});
-  test_output(m->method, with_integer(PM_OP_ADD, y, 2 * SMALL));
+  test_output(m->method, with_number(PM_OP_ADD, y, 2 * SMALL));
 }
 
 /* ---- The graph ---- */

@@ -51,6 +51,10 @@ pm_node *test_weights(pm_method *method, pm_dtype dtype, pm_tuple shape) {
   return pm_build_constant(method->body, dtype, shape, data);
 }
 
+pm_node *with_number(pm_scalar_op op, pm_node *x, double number) {
+  return pm_build_binary(op, x, pm_build_fill_like(x, number));
+}
+
 void test_origin(pm_method *method, const char *op, const char *name) {
   method->body->origin = pm_graph_add_origin(method->body->graph, (pm_origin){op, name, "", ""});
 }
@@ -72,6 +76,15 @@ void test_fill(void *data, pm_dtype dtype, int64_t count, uint64_t seed, int64_t
   }
 }
 
+pm_status test_fill_tensor(pm_tensor *tensor, uint64_t seed) {
+  size_t bytes = pm_tensor_bytes(tensor);
+  void *elements = malloc(bytes + 1);
+  test_fill(elements, tensor->dtype, (int64_t)(bytes / pm_dtype_size(tensor->dtype)), seed, 1);
+  pm_status status = pm_tensor_write(tensor, elements, bytes);
+  free(elements);
+  return status;
+}
+
 /* ---- Running ---- */
 
 pm_device *test_open_device(const char *name, const char *limits) {
@@ -79,6 +92,11 @@ pm_device *test_open_device(const char *name, const char *limits) {
   pm_device *device;
   assert_ok(pm_device_open(&options, &device));
   return device;
+}
+
+int test_open_cpu(void **state) {
+  *state = test_open_device("cpu", NULL);
+  return 0;
 }
 
 int test_close_device(void **state) {
@@ -100,6 +118,13 @@ pm_status test_try_load(pm_device *device, const test_case *test, pm_model **out
 test_model test_load(pm_device *device, const test_case *test) {
   test_model loaded = {.device = device};
   assert_ok(test_try_load(device, test, &loaded.model));
+  assert_ok(pm_context_create(loaded.model, &loaded.context));
+  return loaded;
+}
+
+test_model test_load_file(pm_device *device, const char *path) {
+  test_model loaded = {.device = device};
+  assert_ok(pm_model_load(device, path, NULL, &loaded.model));
   assert_ok(pm_context_create(loaded.model, &loaded.context));
   return loaded;
 }

@@ -44,6 +44,8 @@ void test_output(pm_method *method, pm_node *node);
 void test_result(pm_method *method, pm_node *node, pm_destination destination);
 /* A constant of random values, the same each time that the graph is built. */
 pm_node *test_weights(pm_method *method, pm_dtype dtype, pm_tuple shape);
+/* An op on x and a number. */
+pm_node *with_number(pm_scalar_op op, pm_node *x, double number);
 /* The nodes built next come from this ATen op. */
 void test_origin(pm_method *method, const char *op, const char *name);
 
@@ -52,6 +54,9 @@ void test_origin(pm_method *method, const char *op, const char *name);
 uint64_t test_random(uint64_t *seed);
 /* Floats are in [-1, 1), and integers in [0, integer_limit), or in [-100, 100) if that is 0. */
 void test_fill(void *data, pm_dtype dtype, int64_t count, uint64_t seed, int64_t integer_limit);
+/* Fills a tensor on the host or the device as test_fill does, with a limit of 1 so that any index is in range. It
+ * asserts nothing, so any thread may call it. */
+pm_status test_fill_tensor(pm_tensor *tensor, uint64_t seed);
 
 /* ---- Running ---- */
 
@@ -83,13 +88,15 @@ struct test_model {
 
 /* With two threads. `limits` may be NULL. */
 pm_device *test_open_device(const char *name, const char *limits);
-/* A cmocka teardown, for a state that is a device. */
+/* A cmocka setup and teardown, for a state that is a device. */
+int test_open_cpu(void **state);
 int test_close_device(void **state);
 
 /* The bare load, for tests of failures. */
 pm_status test_try_load(pm_device *device, const test_case *test, pm_model **out_model);
 /* A model with a context, and no inputs yet. */
 test_model test_load(pm_device *device, const test_case *test);
+test_model test_load_file(pm_device *device, const char *path);
 /* Replaces the inputs with random ones, on the host. NULL symbols are the examples. */
 void test_make_inputs(test_model *loaded, const int64_t *symbols, uint64_t seed, int64_t integer_limit);
 pm_status test_run(test_model *loaded);

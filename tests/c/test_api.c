@@ -301,11 +301,6 @@ static void loading_says_that_the_reader_is_left_out(void **state) {
 }
 #endif
 
-static int open_device(void **state) {
-  *state = test_open_device("cpu", NULL);
-  return 0;
-}
-
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(device_options_are_checked),
@@ -324,5 +319,5 @@ int main(void) {
       cmocka_unit_test(loading_says_that_the_reader_is_left_out),
 #endif
   };
-  return cmocka_run_group_tests(tests, open_device, test_close_device);
+  return cmocka_run_group_tests(tests, test_open_cpu, test_close_device);
 }

@@ -12,12 +12,12 @@ static const char *const CPU_OPS[] = {NULL, "aten.mul"};
 
 static pm_node *times(pm_method *method, pm_node *x, double factor) {
   test_origin(method, "aten.mul.Tensor", "mul");
-  pm_node *product = pm_build_binary(PM_OP_MUL, x, pm_build_fill_like(x, factor));
+  pm_node *product = with_number(PM_OP_MUL, x, factor);
   test_origin(method, "aten.add.Tensor", "add");
   return product;
 }
 
-static pm_node *plus(pm_node *x, double term) { return pm_build_binary(PM_OP_ADD, x, pm_build_fill_like(x, term)); }
+static pm_node *plus(pm_node *x, double term) { return with_number(PM_OP_ADD, x, term); }
 
 /* Element i is value + i. */
 static pm_tensor *make_ramp(pm_device *device, pm_location location, float value) {

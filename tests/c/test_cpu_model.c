@@ -10,9 +10,8 @@ static void assert_output(const test_model *loaded, int number, const char *path
 }
 
 static void a_model_matches_pytorch(void **state) {
-  test_model loaded = {.device = *state, .input_count = 1};
-  assert_ok(pm_model_load(loaded.device, "tests/data/hybrid.pum", NULL, &loaded.model));
-  assert_ok(pm_context_create(loaded.model, &loaded.context));
+  test_model loaded = test_load_file(*state, "tests/data/hybrid.pum");
+  loaded.input_count = 1;
   assert_ok(pm_tensor_load_npy(loaded.device, "tests/data/hybrid_input.npy", loaded.inputs));
   assert_ok(test_run(&loaded));
   assert_output(&loaded, 0, "tests/data/hybrid_features.npy", 1e-5);

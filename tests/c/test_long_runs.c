@@ -98,17 +98,13 @@ static void explaining_kernels_keeps_nothing(void **state) {
   pm_device_options options = {sizeof options, "vulkan", .allocator = &(pm_allocator){allocate, release}};
   assert_ok(pm_device_open(&options, &device));
   for (int i = 0; i < PM_COUNT_OF(paths); i++) {
-    pm_model *model;
-    pm_context *context;
-    assert_ok(pm_model_load(device, paths[i], NULL, &model));
-    assert_ok(pm_context_create(model, &context));
+    test_model loaded = test_load_file(device, paths[i]);
     long held = bytes_held;
     pm_report *report;
-    assert_ok(pm_context_explain_kernels(context, NULL, &report));
+    assert_ok(pm_context_explain_kernels(loaded.context, NULL, &report));
     pm_report_release(report);
     assert_int_equal(bytes_held, held);
-    pm_context_release(context);
-    pm_model_release(model);
+    test_release(&loaded);
   }
   pm_device_release(device);
 }

@@ -26,10 +26,6 @@ static int count(const sketch *s, pm_primitive primitive) {
 
 static pm_node *output(const sketch *s, int number) { return s->region->results.items[number]; }
 
-static pm_node *with_number(pm_scalar_op op, pm_node *x, double number) {
-  return pm_build_binary(op, x, pm_build_fill_like(x, number));
-}
-
 static pm_node *with_broadcast(pm_scalar_op op, pm_node *x, pm_node *other) {
   return pm_build_binary(op, x, pm_build_broadcast(other, x->shape));
 }

@@ -66,7 +66,7 @@ static void random_graphs_survive_compiling(void **state) {
     test_case test = random_graph_case(&graph);
     pum_save_unchecked(&test);
     assert_ok(pm_compile(pum.path, pum.path, &(pm_compile_options){sizeof(pm_compile_options), .threads = 1}));
-    test_model models[] = {pum_load_saved(), test_load(reference, &test)};
+    test_model models[] = {test_load_file(pum.cpu, pum.path), test_load(reference, &test)};
     for (int call = 0; call < test.call_count; call++) {
       for (int m = 0; m < 2; m++) {
         test_make_inputs(&models[m], test.calls[call], (uint64_t)call, test.integer_limit);

@@ -99,7 +99,7 @@ static void hostile_graphs_fail_the_call_that_would_go_outside(void **state) {
   static const test_case cases[] = {{build_unguarded_slice}, {build_measured_slice}, {build_unchecked_gather}};
   for (int i = 0; i < PM_COUNT_OF(cases); i++) {
     pum_save_unchecked(&cases[i]);
-    test_model loaded = pum_load_saved();
+    test_model loaded = test_load_file(pum.cpu, pum.path);
     test_make_inputs(&loaded, (int64_t[]){8}, 0, 8);
     assert_ok(test_run(&loaded));
     test_make_inputs(&loaded, (int64_t[]){7}, 0, 8);

@@ -185,11 +185,6 @@ static int open_vulkan(void **state) {
 
 #endif
 
-static int open_cpu(void **state) {
-  *state = test_open_device("cpu", NULL);
-  return 0;
-}
-
 int main(void) {
   const struct CMUnitTest everywhere[] = {
       cmocka_unit_test(bias_activation_and_residual_join_the_product),
@@ -200,7 +195,7 @@ int main(void) {
       cmocka_unit_test(each_switch_changes_the_plan_and_not_the_results),
       cmocka_unit_test(the_verifier_refuses_an_operand_that_its_kernel_cannot_read),
   };
-  int failures = cmocka_run_group_tests(everywhere, open_cpu, test_close_device);
+  int failures = cmocka_run_group_tests(everywhere, test_open_cpu, test_close_device);
 #ifdef PM_WITH_VULKAN
   const struct CMUnitTest on_vulkan[] = {
       cmocka_unit_test(a_norm_is_the_prologue_of_few_rows),

@@ -1,7 +1,5 @@
 #include "workload.h"
 
-#include <stdlib.h>
-
 #include "base/checked.h"
 #include "base/table.h"
 
@@ -35,13 +33,7 @@ static pm_status make_input(const pm_model *model, int number, uint64_t seed, pm
   pm_location location = seed % 3 == 1 ? PM_ON_DEVICE : PM_ON_HOST;
   if (status == PM_OK)
     status = pm_tensor_create(pm_model_device(model), location, info.dtype, info.rank, shape, out_tensor);
-  if (status != PM_OK) return status;
-  size_t bytes = pm_tensor_bytes(*out_tensor);
-  void *elements = malloc(bytes + 1);
-  test_fill(elements, info.dtype, (int64_t)(bytes / pm_dtype_size(info.dtype)), seed, 1);
-  status = pm_tensor_write(*out_tensor, elements, bytes);
-  free(elements);
-  return status;
+  return status == PM_OK ? test_fill_tensor(*out_tensor, seed) : status;
 }
 
 pm_status workload_call(pm_context *context, uint64_t seed, uint64_t *hash) {
