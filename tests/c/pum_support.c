@@ -1,11 +1,11 @@
 #include "pum_support.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "formats/pum.h"
+#include "scratch_folder.h"
 
-pum_fixture pum = {.path = "/tmp/pumice-test-XXXXXX"};
+pum_fixture pum;
 
 /* Damaged sizes may ask for any amount. */
 static void *allocate_modestly(void *user, size_t bytes) {
@@ -21,15 +21,16 @@ static void release(void *user, void *memory) {
 int pum_set_up(void **state) {
   (void)state;
   pum.arena = pm_arena_create(NULL);
+  pum.path = temporary_file(pum.arena, "model.pum");
   pm_device_options options = {sizeof options, "cpu", .allocator = &(pm_allocator){allocate_modestly, release}};
-  return close(mkstemp(pum.path)) || pm_device_open(&options, &pum.cpu);
+  return pm_device_open(&options, &pum.cpu) != PM_OK;
 }
 
 int pum_tear_down(void **state) {
   (void)state;
   pm_device_release(pum.cpu);
   pm_arena_destroy(pum.arena);
-  return unlink(pum.path);
+  return 0;
 }
 
 void pum_save_unchecked(const test_case *test) {

@@ -6,8 +6,8 @@
 
 typedef struct pum_fixture {
   pm_arena *arena;
-  pm_device *cpu; /* it refuses large allocations */
-  char path[32];  /* of a temporary file */
+  pm_device *cpu;   /* it refuses large allocations */
+  const char *path; /* of a temporary file */
 } pum_fixture;
 
 extern pum_fixture pum;

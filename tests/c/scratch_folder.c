@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/file.h"
 #include "support.h"
 
 pm_string_list list_files(pm_arena *arena, const char *folder, const char *pattern) {
@@ -31,4 +32,10 @@ const char *temporary_folder(pm_arena *arena) {
   pm_arena_defer(arena, release_folder, folder);
   remove(folder);
   return folder;
+}
+
+const char *temporary_file(pm_arena *arena, const char *name) {
+  const char *folder = temporary_folder(arena);
+  pm_folder_make(arena, folder);
+  return pm_format(arena, "%s/%s", folder, name);
 }

@@ -1,31 +1,28 @@
 /* Damaged .npy files. tests/python/test_npy.py checks sound ones against NumPy. */
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/text.h"
 #include "formats/npy.h"
+#include "scratch_folder.h"
 #include "support.h"
 
 #define SOUND_HEADER "{'descr': '>i2', 'fortran_order': True, 'shape': (2, 3), }\n"
 
 typedef struct fixture {
   pm_arena *arena;
-  char path[64];
+  const char *path;
   pm_npy_array array;
 } fixture;
 
 static int set_up(void **state) {
   pm_arena *arena = pm_arena_create(NULL);
   fixture *f = *state = PM_NEW(arena, fixture);
-  *f = (fixture){.arena = arena, .path = "/tmp/pumice-npy-XXXXXX"};
-  return close(mkstemp(f->path));
+  *f = (fixture){.arena = arena, .path = temporary_file(arena, "array.npy")};
+  return 0;
 }
 
 static int tear_down(void **state) {
   fixture *f = *state;
-  unlink(f->path);
   pm_arena_destroy(f->arena);
   return 0;
 }

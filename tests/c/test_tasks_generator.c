@@ -1,11 +1,10 @@
 /* What only a C caller sees of generation: the callback, cancelling, and the allocator. */
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
+#include "base/file.h"
 #include "ledger.h"
 #include "pumice_text.h"
+#include "scratch_folder.h"
 #include "support.h"
 
 enum { LETTERS = 4, CAPACITY = 600 };
@@ -25,9 +24,14 @@ static void build_alphabet(pm_method *method, const void *user) {
               (pm_destination){PM_TO_STATE, 0, "position"});
 }
 
+static const char TOKENIZER[] =
+    "{\"model\": {\"type\": \"BPE\", \"vocab\": {\"a\": 0, \"b\": 1, \"c\": 2, \"d\": 3}, \"merges\": []},"
+    " \"decoder\": {\"type\": \"Fuse\"}}";
+
 typedef struct fixture {
+  pm_arena *arena;
   ledger book;
-  char folder[32], tokenizer_path[64];
+  const char *tokenizer_path;
   test_model loaded;
   pm_generator *generator;
   char heard[CAPACITY];
@@ -41,17 +45,10 @@ static pm_status create_generator(const fixture *f, pm_generator **out_generator
 }
 
 static int set_up(void **state) {
-  fixture *f = *state = calloc(1, sizeof *f);
-  *f = (fixture){.folder = "/tmp/pumice-text-XXXXXX"};
-  assert_non_null(mkdtemp(f->folder));
-  (void)snprintf(f->tokenizer_path, sizeof f->tokenizer_path, "%s/tokenizer.json", f->folder);
-  FILE *file = fopen(f->tokenizer_path, "we");
-  assert_non_null(file);
-  fputs(
-      "{\"model\": {\"type\": \"BPE\", \"vocab\": {\"a\": 0, \"b\": 1, \"c\": 2, \"d\": 3}, \"merges\": []},"
-      " \"decoder\": {\"type\": \"Fuse\"}}",
-      file);
-  fclose(file);
+  pm_arena *arena = pm_arena_create(NULL);
+  fixture *f = *state = PM_NEW(arena, fixture);
+  *f = (fixture){arena, .tokenizer_path = temporary_file(arena, "tokenizer.json")};
+  pm_file_replace_unflushed(arena, f->tokenizer_path, &(pm_bytes){(const uint8_t *)TOKENIZER, strlen(TOKENIZER)}, 1);
   pm_device *device;
   pm_device_options options = {sizeof options, "cpu", .allocator = ledger_allocator(&f->book), .threads = 1};
   assert_ok(pm_device_open(&options, &device));
@@ -67,9 +64,7 @@ static int tear_down(void **state) {
   test_release(&f->loaded);
   pm_device_release(device);
   assert_int_equal(f->book.live, 0);
-  remove(f->tokenizer_path);
-  rmdir(f->folder);
-  free(f);
+  pm_arena_destroy(f->arena);
   return 0;
 }
 

@@ -1,19 +1,18 @@
 /* Verifications and profiles. Faults are planted by wrapping a back end's functions, so the library needs no switch.
  * PUMICE_TEST_SEEDS=COUNT tries that many random graphs on each device. */
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/checked.h"
 #include "random_graph.h"
+#include "scratch_folder.h"
 #ifdef PM_WITH_VULKAN
 #include "vulkan/timer.h"
 #include "vulkan_variants.h"
 #endif
 
 static pm_backend real;
-static char folder[] = "/tmp/pumice-verify-XXXXXX";
+static const char *folder; /* for saved kernels */
 
 static pm_backend *backend_of(pm_device *device) {
   real = *device->chain.items[0];
@@ -50,21 +49,18 @@ static pm_report *verify_case(pm_device *device, const test_case *test, const ch
   return report;
 }
 
-/* It empties the folder. */
+/* It removes the folder. */
 static pm_report *verify_saved(pm_device *device) {
-  char path[sizeof folder + 32];
-  test_model loaded = {device};
-  snprintf(path, sizeof path, "%s/kernel.pum", folder);
-  assert_ok(pm_model_load(device, path, NULL, &loaded.model));
-  assert_ok(pm_context_create(loaded.model, &loaded.context));
-  unlink(path);
+  pm_arena *arena = pm_arena_create(NULL);
+  test_model loaded = test_load_file(device, pm_format(arena, "%s/kernel.pum", folder));
   pm_method_info method = {sizeof method};
   assert_ok(pm_model_method_info(loaded.model, NULL, &method));
   for (; loaded.input_count < method.input_count; loaded.input_count++) {
-    snprintf(path, sizeof path, "%s/input_%02d.npy", folder, loaded.input_count);
+    const char *path = pm_format(arena, "%s/input_%02d.npy", folder, loaded.input_count);
     assert_ok(pm_tensor_load_npy(device, path, &loaded.inputs[loaded.input_count]));
-    unlink(path);
   }
+  remove_folder(folder);
+  pm_arena_destroy(arena);
   pm_report *report = verify_loaded(&loaded, NULL);
   test_release(&loaded);
   return report;
@@ -288,13 +284,9 @@ int main(int argc, char **argv) {
 #endif
   };
   if (argc > 1) cmocka_set_test_filter(argv[1]);
-  if (!mkdtemp(folder)) return 1;
+  pm_arena *arena = pm_arena_create(NULL);
+  folder = temporary_folder(arena);
   int failures = cmocka_run_group_tests(tests, NULL, NULL);
-  char path[sizeof folder + 32];
-  for (int i = -1; i < TEST_MAX_TENSORS; i++) {
-    snprintf(path, sizeof path, i < 0 ? "%s/kernel.pum" : "%s/input_%02d.npy", folder, i);
-    unlink(path);
-  }
-  rmdir(folder);
+  pm_arena_destroy(arena);
   return failures;
 }
