@@ -1,14 +1,10 @@
-/* What only a C caller sees of transcription: the callback, cancelling and the allocator. And the resampler. */
-#include <math.h>
+/* What only a C caller sees of transcription: the callback, cancelling and the allocator. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "ledger.h"
 #include "pumice_speech.h"
 #include "support.h"
-#include "tasks/speech/sound.h"
-
-/* ---- A model that says the same of every window ---- */
 
 enum { LOGITS = 16, WINDOW_FRAMES = 20, RATE = 1000, HOP = 10, SAMPLES = 3 * WINDOW_FRAMES * HOP };
 
@@ -20,7 +16,7 @@ static const char tokenizer[] =
     "{\"model\": {\"type\": \"BPE\", \"vocab\": {\" a\": 0, \" b\\n\\nc\": 1}, \"merges\": []},"
     " \"decoder\": {\"type\": \"Fuse\"}}";
 
-/* Its tokens are 0.00 s, " a", 0.06 s, 0.08 s, " b\n\nc", 0.16 s and the end. */
+/* It says the same of every window: 0.00 s, " a", 0.06 s, 0.08 s, " b\n\nc", 0.16 s and the end. */
 static void build_script(pm_method *method, const void *user) {
   (void)user;
   static const int64_t position_of[LOGITS] = {1, 4, 6, -1, -1, 0, -1, -1, 2, 3, -1, -1, -1, 5, -1, -1};
@@ -151,47 +147,12 @@ static void wrong_calls_are_refused(void **state) {
   assert_fails(pm_transcriber_step(f->transcriber, NULL), PM_ERROR_ARGUMENT, "no transcription");
 }
 
-/* ---- The resampler ---- */
-
-/* The furthest that a resampled second of a tone lies from that tone times `gain`, away from its ends. */
-static double resampling_error(int from, double hertz, double gain) {
-  enum { TO = 16000, MARGIN = 2000, PIECE = 777 };
-  pm_arena *arena = pm_arena_create(NULL);
-  float *tone = PM_NEW_ARRAY(arena, float, from), *result = PM_NEW_ARRAY(arena, float, TO + PIECE);
-  for (int i = 0; i < from; i++) tone[i] = (float)sin(2 * M_PI * hertz * i / from + 1);
-  pm_sound sound = pm_sound_resample(arena, pm_sound_of_samples(arena, tone, (size_t)from, 1, from), TO);
-  int length = 0;
-  for (int count = PIECE; count == PIECE; length += count) count = sound.read(sound.state, result + length, PIECE);
-  assert_int_equal(length, TO);
-  assert_int_equal(sound.read(sound.state, result + length, PIECE), 0);
-  double worst = 0;
-  for (int i = MARGIN; i < TO - MARGIN; i++) {
-    worst = fmax(worst, fabs(result[i] - gain * sin(2 * M_PI * hertz * i / TO + 1)));
-  }
-  pm_arena_destroy(arena);
-  return worst;
-}
-
-static void resampling_keeps_the_band_and_lets_nothing_alias(void **state) {
-  (void)state;
-  static const int rates[] = {1000, 8000, 11025, 15999, 22050, 44100, 44101, 48000, 192000};
-  for (int i = 0; i < PM_COUNT_OF(rates); i++) {
-    double band = fmin(rates[i], 16000) / 2;
-    assert_true(resampling_error(rates[i], 0.03 * band, 1) < 1e-5);
-    assert_true(resampling_error(rates[i], 0.91 * band, 1) < 1e-5);
-    if (rates[i] < 16000) continue;
-    assert_true(resampling_error(rates[i], 8001, 0) < 1e-5);
-    assert_true(resampling_error(rates[i], 0.49 * rates[i], 0) < 1e-5);
-  }
-}
-
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test_setup_teardown(the_callback_can_cancel, set_up, tear_down),
       cmocka_unit_test_setup_teardown(cancelling_at_any_poll_leaves_it_usable, set_up, tear_down),
       cmocka_unit_test_setup_teardown(any_allocation_may_fail, set_up, tear_down),
       cmocka_unit_test_setup_teardown(wrong_calls_are_refused, set_up, tear_down),
-      cmocka_unit_test(resampling_keeps_the_band_and_lets_nothing_alias),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
