@@ -130,6 +130,7 @@ static void opening_a_device_may_fail(void **state) {
     pm_status status = open_counted(*state, &book, &device);
     assert_int_equal(status, ledger_has_refused(&book) ? PM_ERROR_MEMORY : PM_OK);
     pm_device_release(device);
+    assert_true(book.made > 0);
     assert_int_equal(book.live, 0);
   }
 }

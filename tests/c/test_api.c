@@ -87,10 +87,11 @@ static void structs_of_older_and_newer_headers_work(void **state) {
 }
 
 static void null_handles_are_refused_or_ignored(void **state) {
-  pm_model *model;
-  pm_context *context;
-  pm_tensor *tensor;
-  pm_report *report;
+  /* A call that fails must clear these. */
+  pm_model *model = *state;
+  pm_context *context = *state;
+  pm_tensor *tensor = *state;
+  pm_report *report = *state;
   assert_fails(pm_model_load(NULL, MODEL_PATH, NULL, &model), PM_ERROR_ARGUMENT, "device is NULL");
   assert_fails(pm_model_load(*state, NULL, NULL, &model), PM_ERROR_ARGUMENT, "path is NULL");
   assert_fails(pm_model_load_memory(*state, NULL, 1, NULL, &model), PM_ERROR_ARGUMENT, "data is NULL");

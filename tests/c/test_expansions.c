@@ -100,7 +100,8 @@ static void a_row_may_outgrow_what_a_driver_can_loop_over(void **state) {
   const devices *all = *state;
   test_case test = {build_scan, &(rows){PM_INT32, PM_OP_ADD, 2, {5, 1, 0}, 2, 400000}, .call_count = 2,
                     .calls = {{270000}, {9}}};
-  if (all->gpus[0]) assert_matches_reference(all->gpus[0], &test);
+  if (!all->gpus[0]) skip();
+  assert_matches_reference(all->gpus[0], &test);
 }
 
 /* ---- Sorts ---- */

@@ -133,11 +133,12 @@ static void any_allocation_may_fail(void **state) {
   pm_request request = {sizeof request, "ab", .max_tokens = 3};
   pm_status status = PM_ERROR_MEMORY;
   for (long count = 1; status != PM_OK; count++) {
-    assert_int_equal(status, PM_ERROR_MEMORY);
     pm_generator *generator;
     f->book.failing = f->book.made + count;
     status = create_generator(f, &generator);
     if (status == PM_OK) status = pm_generate(generator, &request, NULL);
+    assert_int_equal(status, ledger_has_refused(&f->book) ? PM_ERROR_MEMORY : PM_OK);
+    assert_true(count > 1 || status != PM_OK);
     f->book.failing = 0;
     pm_generation answer = {.size = sizeof answer};
     if (generator) {

@@ -18,6 +18,7 @@ static void any_allocation_may_fail(void **state) {
       assert_int_equal(status, ledger_has_refused(&book) ? PM_ERROR_MEMORY : PM_OK);
       if (status == PM_OK) assert_true(pm_image_width(image) == 9 && pm_image_height(image) == 17);
       pm_image_release(image);
+      assert_true(book.made > 0);
       assert_int_equal(book.live, 0);
     }
   }

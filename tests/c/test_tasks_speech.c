@@ -130,6 +130,7 @@ static void any_allocation_may_fail(void **state) {
     f->book.failing = f->book.made + nth;
     status = pm_transcriber_create(f->loaded.model, NULL, &transcriber);
     if (status == PM_OK) status = pm_transcribe(transcriber, &f->request, &transcript);
+    assert_true(nth > 1 || status != PM_OK);
     if (status == PM_OK) assert_whole(&transcript);
     if (status != PM_OK) assert_fails(status, PM_ERROR_MEMORY, "memory");
     pm_transcriber_release(transcriber);

@@ -36,6 +36,7 @@ static void any_allocation_may_fail(void **state) {
     status = pm_tokenizer_load(JSON_PATH, &options, &tokenizer);
     if (status == PM_OK) status = round_trip(tokenizer, "ab \xC3\xA9 ba <s>a1<unk>");
     assert_int_equal(status, ledger_has_refused(&book) ? PM_ERROR_MEMORY : PM_OK);
+    assert_true(book.made > 0);
     assert_int_equal(book.live, 0);
   }
 }

@@ -1,5 +1,5 @@
 /* Verifications and profiles. Faults are planted by wrapping a back end's functions, so the library needs no switch.
- * PUMICE_TEST_SEEDS=COUNT tries that many random graphs on each device. */
+ * PUMICE_TEST_GRAPHS=COUNT tries that many random graphs on each device. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -151,7 +151,7 @@ static test_case random_case(random_graph *graph, uint64_t seed) {
 }
 
 static uint64_t seed_count(uint64_t usual) {
-  const char *asked = getenv("PUMICE_TEST_SEEDS");
+  const char *asked = getenv("PUMICE_TEST_GRAPHS");
   return asked ? strtoull(asked, NULL, 10) : usual;
 }
 

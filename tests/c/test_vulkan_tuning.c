@@ -93,6 +93,7 @@ static void a_cancelled_tuning_leaves_nothing(pm_arena *arena) {
   pm_report *report;
   assert_int_equal(pm_tune(&device, &options, &report), PM_ERROR_CANCELLED);
   assert_null(report);
+  assert_true(book.made > 0);
   assert_int_equal(book.live, 0);
   options.seconds = NAN;
   assert_int_equal(pm_tune(&device, &options, &report), PM_ERROR_ARGUMENT);
