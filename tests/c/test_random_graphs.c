@@ -11,7 +11,7 @@
 #endif
 
 static random_graph graph;
-static bool finished;
+static bool checking; /* it stays set if a seed fails */
 
 /* Each seed has its own options, so that it fails again by itself. */
 static void check_seed(pm_device *const *devices, int device_count, uint64_t seed) {
@@ -23,7 +23,9 @@ static void check_seed(pm_device *const *devices, int device_count, uint64_t see
   test.options.disable = pm_schedule_switch_name((int)(test_random(&seed) % 32));
   test.options.repeatable = graph.seed % 4 == 3;
   graph.inexact = test.options.precision == PM_PRECISION_FP32;
+  checking = true;
   assert_matches_reference(devices[test_random(&seed) % (uint64_t)device_count], &test);
+  checking = false;
 }
 
 static void check_seeds(pm_device *const *devices, int device_count, uint64_t usual_count) {
@@ -33,15 +35,14 @@ static void check_seeds(pm_device *const *devices, int device_count, uint64_t us
     first = strtoull(range, &range, 10);
     last = *range == '-' ? strtoull(range + 1, NULL, 10) : first;
   }
-  finished = false;
   for (uint64_t seed = first; seed <= last; seed++) check_seed(devices, device_count, seed);
-  finished = true;
   for (int i = 0; i < device_count; i++) pm_device_release(devices[i]);
 }
 
 static int show_failed_graph(void **state) {
   (void)state;
-  if (finished) return 0;
+  if (!checking) return 0;
+  checking = false;
   print_error("Seed %" PRIu64 " failed:\n", graph.seed);
   for (const char *line = graph.listing; *line;) {
     int length = (int)strcspn(line, "\n");
@@ -61,6 +62,7 @@ static void random_graphs_on_vulkan(void **state) {
   (void)state;
   check_seeds((pm_device *[]){test_open_device("vulkan", NULL), test_open_device("vulkan", "minimum")}, 2, 40);
 }
+
 /* Bindings and submissions are so small that most graphs outgrow them. */
 static void random_graphs_on_vulkan_past_a_binding(void **state) {
   (void)state;
