@@ -10,7 +10,7 @@ if(NOT PUMICE_TASKS)
   list(FILTER test_sources EXCLUDE REGEX "/test_tasks_[^/]*$")
 endif()
 if(NOT PUMICE_VULKAN)
-  list(FILTER test_sources EXCLUDE REGEX "/test_vulkan_[^/]*$")
+  list(FILTER test_sources EXCLUDE REGEX "/test_(vulkan_[^/]*|validation\\.c)$")
   list(FILTER support_sources EXCLUDE REGEX "/vulkan_[^/]*$")
 endif()
 

@@ -89,7 +89,9 @@ static void in_staged_textures(void **state) {
   (void)state;
   memory_stays_flat("vulkan", "minimum", PM_STORAGE_TEXTURE);
 }
+#endif
 
+#if defined(PM_WITH_VULKAN) && defined(PM_WITH_IMPORTERS)
 /* The kernels are generated again each time, with their reordered weights. */
 static void explaining_kernels_keeps_nothing(void **state) {
   (void)state;
@@ -112,11 +114,13 @@ static void explaining_kernels_keeps_nothing(void **state) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(on_the_cpu),
+    cmocka_unit_test(on_the_cpu),
 #ifdef PM_WITH_VULKAN
-      cmocka_unit_test(in_shared_buffers),
-      cmocka_unit_test(in_staged_textures),
-      cmocka_unit_test(explaining_kernels_keeps_nothing),
+    cmocka_unit_test(in_shared_buffers),
+    cmocka_unit_test(in_staged_textures),
+#endif
+#if defined(PM_WITH_VULKAN) && defined(PM_WITH_IMPORTERS)
+    cmocka_unit_test(explaining_kernels_keeps_nothing),
 #endif
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -25,12 +25,6 @@ static void assert_has(const pm_report *report, const char *words) {
   if (!has(report, words)) fail_msg("no %s in %.900s", words, pm_report_json(report));
 }
 
-static int count_in(const pm_report *report, const char *words) {
-  int count = 0;
-  for (const char *at = strstr(pm_report_json(report), words); at; at = strstr(at + 1, words)) count++;
-  return count;
-}
-
 static pm_report *verify_loaded(test_model *loaded, const char *save_dir) {
   pm_report *report;
   pm_verify_options options = {sizeof options, .save_dir = save_dir};
@@ -237,7 +231,7 @@ static void check_profile(test_model *loaded, const char *clock) {
   assert_ok(pm_context_finish_profile(loaded->context, &report));
   assert_has(report, clock);
   assert_has(report, "\"total\":{\"count\":5,");
-  assert_int_equal(count_in(report, "\"ms\":0,"), 0);
+  assert_false(has(report, "\"ms\":0,"));
   pm_report_release(report);
 }
 
