@@ -9,7 +9,7 @@ typedef struct quantized_linear {
   pm_dtype scales;
   bool int8_rows;
   epilogue kind;
-  bool extreme; /* every code is the lowest, and every input but the first the same */
+  bool extreme; /* every code is the lowest, and the inputs are from 0.999 to 1 */
 } quantized_linear;
 
 /* A DEQUANTIZE of random codes and scales, and x times its transpose. */

@@ -66,8 +66,8 @@ static void rows_that_are_not_finite_give_nan(void **state) {
 }
 
 static void products_share_inputs_and_weights(void **state) {
-  for (int rounds = 0; rounds < 2; rounds++) {
-    quantized_linear l = {4, 64, 16, .scales = PM_FLOAT16, .int8_rows = rounds};
+  for (int int8_rows = 0; int8_rows < 2; int8_rows++) {
+    quantized_linear l = {4, 64, 16, .scales = PM_FLOAT16, .int8_rows = int8_rows};
     assert_cpu_computes(*state, &(test_case){build_quantized_siblings, &l, .call_count = 2, .calls = {{1}, {25}}});
   }
 }
@@ -115,8 +115,8 @@ static void weights_are_packed_once_and_never_widened(void **state) {
 
 static void smaller_calls_allocate_nothing(void **state) {
   (void)state;
-  for (int rounds = 0; rounds < 2; rounds++) {
-    quantized_linear l = {4, 4096, 32, 8, PM_FLOAT16, rounds};
+  for (int int8_rows = 0; int8_rows < 2; int8_rows++) {
+    quantized_linear l = {4, 4096, 32, 8, PM_FLOAT16, int8_rows};
     assert_smaller_calls_allocate_nothing(&(test_case){build_quantized_linear, &l}, 1);
   }
 }

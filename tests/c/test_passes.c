@@ -1,4 +1,4 @@
-/* What each pass does to a graph's structure. Every case also checks that the results stay as they were. */
+/* What each pass does to a graph's structure. `optimise` also checks that the results stay as they were. */
 #include <math.h>
 #include <string.h>
 

@@ -1,3 +1,4 @@
+/* Placing values in memory: those that live together never overlap, and the total stays near the peak. */
 #include "base/checked.h"
 #include "plan/placement.h"
 #include "support.h"

@@ -121,6 +121,7 @@ static void build_bounds(pm_method *method, const void *user) {
   test_output(method, sound);
 }
 
+/* The builder has the assertions. */
 static void a_bound_that_may_be_negative_is_not_trusted(void **state) {
   (void)state;
   pum_save_unchecked(&(test_case){build_bounds});

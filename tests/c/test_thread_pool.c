@@ -1,3 +1,4 @@
+/* The thread pool, and what the system says of its cores. */
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>

@@ -2,7 +2,6 @@
  * ThreadSanitizer. */
 #include <pthread.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "base/table.h"
 #include "scratch_folder.h"

@@ -92,9 +92,9 @@ static const void *miscompile(const pm_backend *backend, pm_arena *arena, pm_seg
   return real.compile(backend, arena, segment);
 }
 
-static void check_planted_fault(const char *name, pm_precision precision, pm_storage storage) {
+static void check_planted_fault(const char *name, pm_storage storage) {
   pm_device *device = test_open_device(name, NULL);
-  test_case test = {build_layers, .options = {.precision = precision, .storage = storage}, .call_count = 1,
+  test_case test = {build_layers, .options = {.precision = PM_PRECISION_FP32, .storage = storage}, .call_count = 1,
                     .calls = {{7}}};
   pm_report *report = verify_case(device, &test, folder);
   assert_has(report, "\"ok\":true");
@@ -119,7 +119,7 @@ static void check_planted_fault(const char *name, pm_precision precision, pm_sto
 
 static void a_planted_fault_is_named_and_saved_on_cpu(void **state) {
   (void)state;
-  check_planted_fault("cpu", PM_PRECISION_FP32, PM_STORAGE_AUTO);
+  check_planted_fault("cpu", PM_STORAGE_AUTO);
 }
 
 /* ---- Random graphs ---- */
@@ -176,11 +176,10 @@ static void any_kernel_can_be_saved(void **state) {
     test_case test = random_case(&graph, seed);
     peeks_until_spoiled = (int)(seed % 3);
     pm_report *report = verify_case(device, &test, folder);
-    bool is_saved = has(report, "kernel.pum"), has_bfloat = strstr(graph.listing, "bfloat16");
+    bool is_saved = has(report, "kernel.pum");
     if (!is_saved && !has(report, "\"fault\":null")) fail_msg("seed %d: %.900s", (int)seed, pm_report_json(report));
     pm_report_release(report);
-    /* NumPy has no bfloat16, and it is the command that narrows such inputs again. */
-    if (!is_saved || has_bfloat) continue;
+    if (!is_saved) continue;
     saved++;
     peeks_until_spoiled = -1;
     report = verify_saved(device);
@@ -213,7 +212,7 @@ static void a_context_has_one_watch_at_a_time(void **state) {
 #ifdef PM_WITH_VULKAN
 static void a_planted_fault_is_named_and_saved_on_vulkan(void **state) {
   (void)state;
-  check_planted_fault("vulkan", PM_PRECISION_FP32, PM_STORAGE_TEXTURE);
+  check_planted_fault("vulkan", PM_STORAGE_TEXTURE);
 }
 
 static void right_kernels_pass_on_vulkan(void **state) {

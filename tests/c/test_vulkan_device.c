@@ -1,3 +1,4 @@
+/* The layer over the Vulkan driver, with no model: buffers, textures, limits, and choosing and describing a device. */
 #include <stdlib.h>
 #include <string.h>
 

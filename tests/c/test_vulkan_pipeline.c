@@ -1,5 +1,5 @@
+/* From GLSL to pipelines: errors, cancelling, what is cached on disk, and running out of memory. */
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>

@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "base/checked.h"
 #include "base/table.h"
 #include "formats/pte.h"
 #include "formats/pum_blobs.h"
@@ -79,7 +78,7 @@ static pm_bytes mutate_pt2(fuzz_mutation *m, pm_bytes file) {
 
 /* ---- .pum ---- */
 
-/* Changes one LEB128 number, or removes or repeats a few. */
+/* Changes one LEB128 number, or now and then any bytes. */
 static pm_bytes mutate_description(fuzz_mutation *m, pm_bytes bytes) {
   if (!bytes.size || fuzz_below(m, 16) == 0) return fuzz_mutate_bytes(m, bytes);
   size_t start = 0, end;

@@ -1,6 +1,5 @@
 /* Reads a saved device or a tuning's profile. A GPU that exists only on paper then plans a model with it, and generates
  * each kernel. */
-#include <string.h>
 
 #include "harness.h"
 #include "plan/precision.h"
