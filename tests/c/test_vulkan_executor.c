@@ -45,7 +45,7 @@ static void a_table_and_weights_larger_than_a_binding(void **state) {
   assert_vulkan_computes(self->device, &test);
   test = (test_case){build_convolution, &(convolution){2, 30, 70, 1, 3, 1, 1, 0, .kind = CLAMPED}, .call_count = 1,
                      .calls = {{1, 7}}};
-  assert_matches_reference(self->device, &test);
+  assert_vulkan_computes(self->device, &test);
 }
 
 static void build_sum_of_six(pm_method *method, const void *user) {
