@@ -6,8 +6,8 @@
 
 typedef struct pum_fixture {
   pm_arena *arena;
-  pm_device *cpu; /* it refuses large allocations */
-  char path[32];  /* of a temporary file */
+  pm_device *cpu;   /* it refuses large allocations */
+  const char *path; /* of a temporary file */
 } pum_fixture;
 
 extern pum_fixture pum;
@@ -18,6 +18,5 @@ int pum_tear_down(void **state);
 
 /* Writes the graph to the file as it is built, with no passes and no checks. */
 void pum_save_unchecked(const test_case *test);
-test_model pum_load_saved(void);
 
 #endif

@@ -87,10 +87,11 @@ static void structs_of_older_and_newer_headers_work(void **state) {
 }
 
 static void null_handles_are_refused_or_ignored(void **state) {
-  pm_model *model;
-  pm_context *context;
-  pm_tensor *tensor;
-  pm_report *report;
+  /* A call that fails must clear these. */
+  pm_model *model = *state;
+  pm_context *context = *state;
+  pm_tensor *tensor = *state;
+  pm_report *report = *state;
   assert_fails(pm_model_load(NULL, MODEL_PATH, NULL, &model), PM_ERROR_ARGUMENT, "device is NULL");
   assert_fails(pm_model_load(*state, NULL, NULL, &model), PM_ERROR_ARGUMENT, "path is NULL");
   assert_fails(pm_model_load_memory(*state, NULL, 1, NULL, &model), PM_ERROR_ARGUMENT, "data is NULL");
@@ -301,11 +302,6 @@ static void loading_says_that_the_reader_is_left_out(void **state) {
 }
 #endif
 
-static int open_device(void **state) {
-  *state = test_open_device("cpu", NULL);
-  return 0;
-}
-
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(device_options_are_checked),
@@ -324,5 +320,5 @@ int main(void) {
       cmocka_unit_test(loading_says_that_the_reader_is_left_out),
 #endif
   };
-  return cmocka_run_group_tests(tests, open_device, test_close_device);
+  return cmocka_run_group_tests(tests, test_open_cpu, test_close_device);
 }

@@ -89,7 +89,9 @@ static void in_staged_textures(void **state) {
   (void)state;
   memory_stays_flat("vulkan", "minimum", PM_STORAGE_TEXTURE);
 }
+#endif
 
+#if defined(PM_WITH_VULKAN) && defined(PM_WITH_IMPORTERS)
 /* The kernels are generated again each time, with their reordered weights. */
 static void explaining_kernels_keeps_nothing(void **state) {
   (void)state;
@@ -98,17 +100,13 @@ static void explaining_kernels_keeps_nothing(void **state) {
   pm_device_options options = {sizeof options, "vulkan", .allocator = &(pm_allocator){allocate, release}};
   assert_ok(pm_device_open(&options, &device));
   for (int i = 0; i < PM_COUNT_OF(paths); i++) {
-    pm_model *model;
-    pm_context *context;
-    assert_ok(pm_model_load(device, paths[i], NULL, &model));
-    assert_ok(pm_context_create(model, &context));
+    test_model loaded = test_load_file(device, paths[i]);
     long held = bytes_held;
     pm_report *report;
-    assert_ok(pm_context_explain_kernels(context, NULL, &report));
+    assert_ok(pm_context_explain_kernels(loaded.context, NULL, &report));
     pm_report_release(report);
     assert_int_equal(bytes_held, held);
-    pm_context_release(context);
-    pm_model_release(model);
+    test_release(&loaded);
   }
   pm_device_release(device);
 }
@@ -116,11 +114,13 @@ static void explaining_kernels_keeps_nothing(void **state) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(on_the_cpu),
+    cmocka_unit_test(on_the_cpu),
 #ifdef PM_WITH_VULKAN
-      cmocka_unit_test(in_shared_buffers),
-      cmocka_unit_test(in_staged_textures),
-      cmocka_unit_test(explaining_kernels_keeps_nothing),
+    cmocka_unit_test(in_shared_buffers),
+    cmocka_unit_test(in_staged_textures),
+#endif
+#if defined(PM_WITH_VULKAN) && defined(PM_WITH_IMPORTERS)
+    cmocka_unit_test(explaining_kernels_keeps_nothing),
 #endif
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

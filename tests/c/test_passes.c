@@ -1,4 +1,4 @@
-/* What each pass does to a graph's structure. Every case also checks that the results stay as they were. */
+/* What each pass does to a graph's structure. `optimise` also checks that the results stay as they were. */
 #include <math.h>
 #include <string.h>
 
@@ -25,10 +25,6 @@ static int count(const sketch *s, pm_primitive primitive) {
 }
 
 static pm_node *output(const sketch *s, int number) { return s->region->results.items[number]; }
-
-static pm_node *with_number(pm_scalar_op op, pm_node *x, double number) {
-  return pm_build_binary(op, x, pm_build_fill_like(x, number));
-}
 
 static pm_node *with_broadcast(pm_scalar_op op, pm_node *x, pm_node *other) {
   return pm_build_binary(op, x, pm_build_broadcast(other, x->shape));

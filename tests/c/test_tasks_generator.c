@@ -1,10 +1,10 @@
 /* What only a C caller sees of generation: the callback, cancelling, and the allocator. */
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
+#include "base/file.h"
+#include "ledger.h"
 #include "pumice_text.h"
+#include "scratch_folder.h"
 #include "support.h"
 
 enum { LETTERS = 4, CAPACITY = 600 };
@@ -24,27 +24,19 @@ static void build_alphabet(pm_method *method, const void *user) {
               (pm_destination){PM_TO_STATE, 0, "position"});
 }
 
+static const char TOKENIZER[] =
+    "{\"model\": {\"type\": \"BPE\", \"vocab\": {\"a\": 0, \"b\": 1, \"c\": 2, \"d\": 3}, \"merges\": []},"
+    " \"decoder\": {\"type\": \"Fuse\"}}";
+
 typedef struct fixture {
-  long made, live, failing; /* allocations; the last is the number of the one that fails */
-  char folder[32], tokenizer_path[64];
+  pm_arena *arena;
+  ledger book;
+  const char *tokenizer_path;
   test_model loaded;
   pm_generator *generator;
   char heard[CAPACITY];
   int heard_tokens, wanted_tokens;
 } fixture;
-
-static void *counted_allocate(void *user, size_t bytes) {
-  fixture *f = user;
-  void *memory = ++f->made == f->failing ? NULL : malloc(bytes);
-  f->live += memory != NULL;
-  return memory;
-}
-
-static void counted_release(void *user, void *memory) {
-  fixture *f = user;
-  f->live--;
-  free(memory);
-}
 
 static pm_status create_generator(const fixture *f, pm_generator **out_generator) {
   pm_generator_options options = {sizeof options, f->tokenizer_path, .capacity = CAPACITY,
@@ -53,20 +45,12 @@ static pm_status create_generator(const fixture *f, pm_generator **out_generator
 }
 
 static int set_up(void **state) {
-  fixture *f = *state = calloc(1, sizeof *f);
-  *f = (fixture){.folder = "/tmp/pumice-text-XXXXXX"};
-  assert_non_null(mkdtemp(f->folder));
-  (void)snprintf(f->tokenizer_path, sizeof f->tokenizer_path, "%s/tokenizer.json", f->folder);
-  FILE *file = fopen(f->tokenizer_path, "we");
-  assert_non_null(file);
-  fputs(
-      "{\"model\": {\"type\": \"BPE\", \"vocab\": {\"a\": 0, \"b\": 1, \"c\": 2, \"d\": 3}, \"merges\": []},"
-      " \"decoder\": {\"type\": \"Fuse\"}}",
-      file);
-  fclose(file);
+  pm_arena *arena = pm_arena_create(NULL);
+  fixture *f = *state = PM_NEW(arena, fixture);
+  *f = (fixture){arena, .tokenizer_path = temporary_file(arena, "tokenizer.json")};
+  pm_file_replace_unflushed(arena, f->tokenizer_path, &(pm_bytes){(const uint8_t *)TOKENIZER, strlen(TOKENIZER)}, 1);
   pm_device *device;
-  pm_device_options options = {sizeof options, "cpu",
-                               .allocator = &(pm_allocator){counted_allocate, counted_release, f}, .threads = 1};
+  pm_device_options options = {sizeof options, "cpu", .allocator = ledger_allocator(&f->book), .threads = 1};
   assert_ok(pm_device_open(&options, &device));
   f->loaded = test_load(device, &(test_case){build_alphabet});
   assert_ok(create_generator(f, &f->generator));
@@ -79,10 +63,8 @@ static int tear_down(void **state) {
   pm_generator_release(f->generator);
   test_release(&f->loaded);
   pm_device_release(device);
-  assert_int_equal(f->live, 0);
-  remove(f->tokenizer_path);
-  rmdir(f->folder);
-  free(f);
+  assert_int_equal(f->book.live, 0);
+  pm_arena_destroy(f->arena);
   return 0;
 }
 
@@ -135,10 +117,10 @@ static long allocations_for(fixture *f, int max_tokens) {
   pm_generation answer = {.size = sizeof answer};
   assert_ok(pm_generator_start(f->generator, &request));
   while (answer.token_count < 2) assert_ok(pm_generator_step(f->generator, &answer));
-  long before = f->made;
+  long before = f->book.made;
   while (answer.stop_reason == PM_STOP_NONE) assert_ok(pm_generator_step(f->generator, &answer));
   assert_int_equal(answer.text_bytes, max_tokens ? max_tokens : CAPACITY - 2);
-  return f->made - before;
+  return f->book.made - before;
 }
 
 static void tokens_allocate_nothing(void **state) {
@@ -151,12 +133,13 @@ static void any_allocation_may_fail(void **state) {
   pm_request request = {sizeof request, "ab", .max_tokens = 3};
   pm_status status = PM_ERROR_MEMORY;
   for (long count = 1; status != PM_OK; count++) {
-    assert_int_equal(status, PM_ERROR_MEMORY);
     pm_generator *generator;
-    f->failing = f->made + count;
+    f->book.failing = f->book.made + count;
     status = create_generator(f, &generator);
     if (status == PM_OK) status = pm_generate(generator, &request, NULL);
-    f->failing = 0;
+    assert_int_equal(status, ledger_has_refused(&f->book) ? PM_ERROR_MEMORY : PM_OK);
+    assert_true(count > 1 || status != PM_OK);
+    f->book.failing = 0;
     pm_generation answer = {.size = sizeof answer};
     if (generator) {
       assert_ok(pm_generate(generator, &request, &answer));

@@ -1,19 +1,18 @@
 /* Verifications and profiles. Faults are planted by wrapping a back end's functions, so the library needs no switch.
- * PUMICE_TEST_SEEDS=COUNT tries that many random graphs on each device. */
-#include <stdio.h>
+ * PUMICE_TEST_GRAPHS=COUNT tries that many random graphs on each device. */
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/checked.h"
 #include "random_graph.h"
+#include "scratch_folder.h"
 #ifdef PM_WITH_VULKAN
 #include "vulkan/timer.h"
 #include "vulkan_variants.h"
 #endif
 
 static pm_backend real;
-static char folder[] = "/tmp/pumice-verify-XXXXXX";
+static const char *folder; /* for saved kernels */
 
 static pm_backend *backend_of(pm_device *device) {
   real = *device->chain.items[0];
@@ -24,12 +23,6 @@ static bool has(const pm_report *report, const char *words) { return strstr(pm_r
 
 static void assert_has(const pm_report *report, const char *words) {
   if (!has(report, words)) fail_msg("no %s in %.900s", words, pm_report_json(report));
-}
-
-static int count_in(const pm_report *report, const char *words) {
-  int count = 0;
-  for (const char *at = strstr(pm_report_json(report), words); at; at = strstr(at + 1, words)) count++;
-  return count;
 }
 
 static pm_report *verify_loaded(test_model *loaded, const char *save_dir) {
@@ -50,21 +43,18 @@ static pm_report *verify_case(pm_device *device, const test_case *test, const ch
   return report;
 }
 
-/* It empties the folder. */
+/* It removes the folder. */
 static pm_report *verify_saved(pm_device *device) {
-  char path[sizeof folder + 32];
-  test_model loaded = {device};
-  snprintf(path, sizeof path, "%s/kernel.pum", folder);
-  assert_ok(pm_model_load(device, path, NULL, &loaded.model));
-  assert_ok(pm_context_create(loaded.model, &loaded.context));
-  unlink(path);
+  pm_arena *arena = pm_arena_create(NULL);
+  test_model loaded = test_load_file(device, pm_format(arena, "%s/kernel.pum", folder));
   pm_method_info method = {sizeof method};
   assert_ok(pm_model_method_info(loaded.model, NULL, &method));
   for (; loaded.input_count < method.input_count; loaded.input_count++) {
-    snprintf(path, sizeof path, "%s/input_%02d.npy", folder, loaded.input_count);
+    const char *path = pm_format(arena, "%s/input_%02d.npy", folder, loaded.input_count);
     assert_ok(pm_tensor_load_npy(device, path, &loaded.inputs[loaded.input_count]));
-    unlink(path);
   }
+  remove_folder(folder);
+  pm_arena_destroy(arena);
   pm_report *report = verify_loaded(&loaded, NULL);
   test_release(&loaded);
   return report;
@@ -102,9 +92,9 @@ static const void *miscompile(const pm_backend *backend, pm_arena *arena, pm_seg
   return real.compile(backend, arena, segment);
 }
 
-static void check_planted_fault(const char *name, pm_precision precision, pm_storage storage) {
+static void check_planted_fault(const char *name, pm_storage storage) {
   pm_device *device = test_open_device(name, NULL);
-  test_case test = {build_layers, .options = {.precision = precision, .storage = storage}, .call_count = 1,
+  test_case test = {build_layers, .options = {.precision = PM_PRECISION_FP32, .storage = storage}, .call_count = 1,
                     .calls = {{7}}};
   pm_report *report = verify_case(device, &test, folder);
   assert_has(report, "\"ok\":true");
@@ -129,7 +119,7 @@ static void check_planted_fault(const char *name, pm_precision precision, pm_sto
 
 static void a_planted_fault_is_named_and_saved_on_cpu(void **state) {
   (void)state;
-  check_planted_fault("cpu", PM_PRECISION_FP32, PM_STORAGE_AUTO);
+  check_planted_fault("cpu", PM_STORAGE_AUTO);
 }
 
 /* ---- Random graphs ---- */
@@ -155,7 +145,7 @@ static test_case random_case(random_graph *graph, uint64_t seed) {
 }
 
 static uint64_t seed_count(uint64_t usual) {
-  const char *asked = getenv("PUMICE_TEST_SEEDS");
+  const char *asked = getenv("PUMICE_TEST_GRAPHS");
   return asked ? strtoull(asked, NULL, 10) : usual;
 }
 
@@ -186,11 +176,10 @@ static void any_kernel_can_be_saved(void **state) {
     test_case test = random_case(&graph, seed);
     peeks_until_spoiled = (int)(seed % 3);
     pm_report *report = verify_case(device, &test, folder);
-    bool is_saved = has(report, "kernel.pum"), has_bfloat = strstr(graph.listing, "bfloat16");
+    bool is_saved = has(report, "kernel.pum");
     if (!is_saved && !has(report, "\"fault\":null")) fail_msg("seed %d: %.900s", (int)seed, pm_report_json(report));
     pm_report_release(report);
-    /* NumPy has no bfloat16, and it is the command that narrows such inputs again. */
-    if (!is_saved || has_bfloat) continue;
+    if (!is_saved) continue;
     saved++;
     peeks_until_spoiled = -1;
     report = verify_saved(device);
@@ -223,7 +212,7 @@ static void a_context_has_one_watch_at_a_time(void **state) {
 #ifdef PM_WITH_VULKAN
 static void a_planted_fault_is_named_and_saved_on_vulkan(void **state) {
   (void)state;
-  check_planted_fault("vulkan", PM_PRECISION_FP32, PM_STORAGE_TEXTURE);
+  check_planted_fault("vulkan", PM_STORAGE_TEXTURE);
 }
 
 static void right_kernels_pass_on_vulkan(void **state) {
@@ -241,7 +230,7 @@ static void check_profile(test_model *loaded, const char *clock) {
   assert_ok(pm_context_finish_profile(loaded->context, &report));
   assert_has(report, clock);
   assert_has(report, "\"total\":{\"count\":5,");
-  assert_int_equal(count_in(report, "\"ms\":0,"), 0);
+  assert_false(has(report, "\"ms\":0,"));
   pm_report_release(report);
 }
 
@@ -288,13 +277,9 @@ int main(int argc, char **argv) {
 #endif
   };
   if (argc > 1) cmocka_set_test_filter(argv[1]);
-  if (!mkdtemp(folder)) return 1;
+  pm_arena *arena = pm_arena_create(NULL);
+  folder = temporary_folder(arena);
   int failures = cmocka_run_group_tests(tests, NULL, NULL);
-  char path[sizeof folder + 32];
-  for (int i = -1; i < TEST_MAX_TENSORS; i++) {
-    snprintf(path, sizeof path, i < 0 ? "%s/kernel.pum" : "%s/input_%02d.npy", folder, i);
-    unlink(path);
-  }
-  rmdir(folder);
+  pm_arena_destroy(arena);
   return failures;
 }
