@@ -1,11 +1,8 @@
-"""Whisper with random weights, files of sound, and what transformers makes of a recording."""
+"""Whisper with random weights, and what transformers makes of a recording."""
 
-import ctypes
-import ctypes.util
 from pathlib import Path
 from typing import Any
 
-import numpy
 import torch
 import transformers
 from transformers.models.whisper.tokenization_whisper import LANGUAGES
@@ -13,11 +10,8 @@ from transformers.models.whisper.tokenization_whisper import LANGUAGES
 from bench.language_models import made_up_tokenizer
 
 RATE = 16000
-# libsndfile's codes for a container and its encoding.
-FORMATS = {"wav": 0x010002, "float.wav": 0x010006, "flac": 0x170002, "ogg": 0x200060, "opus": 0x200064, "mp3": 0x230082}
 
 _TEXT_TOKENS = 400
-_WRITE = 0x20
 
 
 def save_random_whisper(folder: Path, *, seconds: int, mels: int, languages: int, **sizes: Any) -> Any:
@@ -77,27 +71,3 @@ def expected_segments(
         for one in result["segments"][0]
         if len(one["tokens"])
     ]
-
-
-class _SoundInfo(ctypes.Structure):
-    _fields_ = (
-        ("frames", ctypes.c_int64),
-        *((name, ctypes.c_int) for name in ("rate", "channels", "format", "sections", "seekable")),
-    )
-
-
-def write_sound(path: Path, samples: Any, rate: int = RATE) -> Path:
-    """Writes [frames] or [frames, channels] in the format that the name ends with."""
-    sndfile = ctypes.CDLL(ctypes.util.find_library("sndfile") or "libsndfile.so.1")
-    sndfile.sf_open.restype = ctypes.c_void_p
-    frames = numpy.ascontiguousarray(samples[:, None] if samples.ndim == 1 else samples, numpy.float32)
-    info = _SoundInfo(0, rate, frames.shape[1], FORMATS[path.name.partition(".")[2]])
-    file = ctypes.c_void_p(sndfile.sf_open(bytes(path), _WRITE, ctypes.byref(info)))
-    if not file:
-        raise OSError(f"libsndfile can't write {path}")
-    # The Vorbis encoder takes its memory from the stack, as much as a call gives it.
-    for first in range(0, len(frames), 4096):
-        piece = frames[first : first + 4096]
-        sndfile.sf_writef_float(file, ctypes.c_void_p(piece.ctypes.data), ctypes.c_int64(len(piece)))
-    sndfile.sf_close(file)
-    return path

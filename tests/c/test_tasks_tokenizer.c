@@ -62,6 +62,7 @@ static void damage_under_a_right_checksum_is_harmless(void **state) {
   const pm_token_image goldens[] = {pm_token_image_open(pm_file_read(arena, IMAGE_PATH)),
                                     pm_token_image_open(pm_file_read(arena, UNIGRAM_PATH))};
   uint64_t seed = 1;
+  int loaded = 0;
   for (int trial = 0; trial < 4000; trial++) {
     pm_token_image golden = goldens[trial % 2];
     if (!golden.sections[trial % PM_SECTION_COUNT].size) continue;
@@ -77,10 +78,12 @@ static void damage_under_a_right_checksum_is_harmless(void **state) {
     pm_bytes image = pm_token_image_assemble(scratch, sections);
     pm_tokenizer *tokenizer;
     pm_status status = pm_tokenizer_load_memory(image.data, image.size, NULL, &tokenizer);
+    loaded += status == PM_OK;
     if (status == PM_OK) status = round_trip(tokenizer, NULL);
     assert_true(status == PM_OK || status == PM_ERROR_FORMAT || status == PM_ERROR_UNSUPPORTED);
     pm_arena_destroy(scratch);
   }
+  assert_true(loaded > 100);
   pm_arena_destroy(arena);
 }
 

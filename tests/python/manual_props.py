@@ -17,6 +17,7 @@ import pumice
 import text_models
 from bench import language_models, speech_models, vision_language_models
 from bench.encoder_accuracy import PHOTOS
+from sound_files import write_sound
 from support import ROOT, export_to_file
 from tokenization.pipelines import trained
 
@@ -115,7 +116,7 @@ FILES = {
     "phone.json": lambda path: path.write_text(json.dumps(pumice.devices())),
     "qwen3.pte": copy_of(ROOT / "tests/data/pte/qwen3_xnnpack.pte"),
     "sentences.txt": lambda path: path.write_text("One.\nTwo.\n"),
-    "talk.mp3": lambda path: speech_models.write_sound(path, numpy.sin(numpy.arange(24000) / 5) / 2),
+    "talk.mp3": lambda path: write_sound(path, numpy.sin(numpy.arange(24000) / 5) / 2),
     "tokenizer.json": lambda path: text_models.TOKENIZER.backend_tokenizer.save(str(path)),
     "x.npy": lambda path: numpy.save(path, image().numpy()),
 }

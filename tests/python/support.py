@@ -8,6 +8,7 @@ import re
 import resource
 import signal
 import subprocess
+import sys
 import tempfile
 import weakref
 import zipfile
@@ -193,6 +194,13 @@ def run_command(*arguments, status=0, program="pumice", **options):
         done.stdout = re.sub(r"(?m)^Validation Layer Info - Logging .*\n", "", done.stdout)
     assert done.returncode == status, f"{command} exited with {done.returncode}:\n{done.stdout}{done.stderr}"
     return done
+
+
+def run_sweep(*arguments):
+    """Runs Python with these arguments. A sweep forks, so it needs a process that has not opened a device."""
+    folders = [str(ROOT / "tests"), str(ROOT / "python"), *filter(None, [os.environ.get("PYTHONPATH")])]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(folders)}
+    return subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True, check=False)
 
 
 def leave_room(most_bytes):

@@ -279,7 +279,13 @@ def test_devices():
     assert text.count("(default)") == 1
     for device in report["devices"]:
         assert device["description"] in text
-        assert all(f"{off['feature']}: {off['reason']}" in text for off in device.get("off", []))
+
+
+def test_devices_says_why_a_feature_is_off(monkeypatch):
+    monkeypatch.setenv("PUMICE_VULKAN_DISABLE", "matrices")
+    features = [off for device in run_for_json("devices")["devices"] for off in device.get("off", [])]
+    text = run_command("devices").stdout
+    assert features and all(f"{off['feature']}: {off['reason']}" in text for off in features)
 
 
 def test_without_a_vulkan_driver(monkeypatch):

@@ -1,17 +1,8 @@
 """Slices of `make conformance` and `make architectures`, and the sweep's own verdicts."""
 
-import os
 import re
-import subprocess
-import sys
 
-from support import DEVICES, ROOT
-
-
-def run_python(*arguments):
-    """The sweep forks, so it gets a process that has not opened a device."""
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT / "tests"), str(ROOT / "python")])}
-    return subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True, check=False)
+from support import DEVICES, run_sweep
 
 
 def counts_in(report):
@@ -21,7 +12,7 @@ def counts_in(report):
 
 
 def test_a_seeded_slice_of_opinfo():
-    done = run_python("-m", "conformance", "--in-scope", "--entries=120", "--samples=2", "--seed=1")
+    done = run_sweep("-m", "conformance", "--in-scope", "--entries=120", "--samples=2", "--seed=1")
     assert done.returncode == 0, done.stdout + done.stderr
     counts = counts_in(done.stdout)
     assert counts.keys() == {(d, t) for d in DEVICES for t in ("float32", "float16", "int64", "bool")}
@@ -31,7 +22,7 @@ def test_a_seeded_slice_of_opinfo():
 
 
 def test_a_few_architectures():
-    done = run_python("-m", "architectures", "--forms=raw", "mixtral", "t5", "wav2vec2", "yolos")
+    done = run_sweep("-m", "architectures", "--forms=raw", "mixtral", "t5", "wav2vec2", "yolos")
     assert done.returncode == 0, done.stdout + done.stderr
     assert "4 of 4 pass" in done.stdout
 
@@ -61,7 +52,7 @@ sys.exit(main())
 
 def test_the_sweep_tells_its_verdicts_apart_and_outlives_a_crash(tmp_path):
     options = ["--devices=reference", "--dtypes=float32", "--samples=1", "--ops", "abs", "cos", "neg", "sin"]
-    done = run_python("-c", FAULTY_LIBRARY, "--jobs=2", f"--records={tmp_path}/records", *options)
+    done = run_sweep("-c", FAULTY_LIBRARY, "--jobs=2", f"--records={tmp_path}/records", *options)
     assert done.returncode == 1, done.stdout + done.stderr
     assert counts_in(done.stdout) == {("reference", "float32"): [1, 0, 1, 1, 1, 0]}
     records = sorted(line.split()[:2] for line in (tmp_path / "records").read_text().splitlines())

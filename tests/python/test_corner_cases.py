@@ -5,9 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch.export import Dim
 
-from support import DEVICES, Function, assert_matches_eager
-
-every_device = pytest.mark.parametrize("device", DEVICES)
+from support import Function, assert_matches_eager, every_device
 
 
 @Function

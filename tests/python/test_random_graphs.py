@@ -6,7 +6,7 @@ import pytest
 
 from random_graphs.program import Kind, Leaf, Program, Statement, fixed
 from random_graphs.rehearsal import Rehearsal, Unfit
-from test_conformance import run_python
+from support import run_sweep
 
 
 def counts_in(report):
@@ -16,7 +16,7 @@ def counts_in(report):
 
 
 def test_a_seeded_slice_of_random_graphs():
-    done = run_python("-m", "random_graphs", "--seeds=10-21", "--shrink=0")
+    done = run_sweep("-m", "random_graphs", "--seeds=10-21", "--shrink=0")
     assert done.returncode == 0, done.stdout + done.stderr
     assert counts_in(done.stdout) == {device: [12, 0, 0, 0] for device in ("cpu", "vulkan", "minimum")}
 
@@ -48,7 +48,7 @@ sys.exit(main())
 
 
 def test_the_sweep_tells_its_verdicts_apart_and_outlives_a_crash():
-    done = run_python("-c", FAULTY_LIBRARY, "--devices=reference", "--seeds", "0-2", "10", "--shrink=0")
+    done = run_sweep("-c", FAULTY_LIBRARY, "--devices=reference", "--seeds", "0-2", "10", "--shrink=0")
     assert done.returncode == 1, done.stdout + done.stderr
     assert counts_in(done.stdout) == {"reference": [1, 1, 1, 1]}
     assert done.stdout.count("def forward(") == 3

@@ -13,7 +13,8 @@ import torch
 import transformers
 
 import pumice
-from bench.speech_models import RATE, expected_segments, features_of, save_random_whisper, write_sound
+from bench.speech_models import RATE, expected_segments, features_of, save_random_whisper
+from sound_files import write_sound
 from support import BUILD, packaged, relative_error, run_command
 
 SECONDS = 2
