@@ -132,7 +132,7 @@ vec4 op_div(vec4 a, vec4 b) {
   a *= scale;
   b *= scale;
   precise vec4 quotient = a / b;
-  vec4 corrected = quotient + fma(-quotient, b, a) / b;
+  precise vec4 corrected = quotient + fma(-quotient, b, a) / b;
   return mix(quotient, corrected, both(lessThan(abs(corrected), vec4(INFINITY)), notEqual(quotient, vec4(0))));
 }
 vec4 op_min(vec4 a, vec4 b) { return mix(mix(min(a, b), b, isnan(b)), a, isnan(a)); }
