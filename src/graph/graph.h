@@ -159,7 +159,7 @@ typedef union pm_attributes {
     int64_t run;
   } sort;
   struct {
-    /* Each row of the left operand is first rounded as graph/quantized.h says. A back end may leave it more precise. */
+    /* Each row of the left operand is first rounded as graph/quantized.h says. A back end may round it more finely. */
     bool int8_rows;
   } matmul;
   pm_conv_attributes conv;

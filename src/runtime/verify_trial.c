@@ -156,6 +156,20 @@ static void allow_for_conditioning(const evaluation *plain, const pm_trial *tria
   }
 }
 
+/* A GPU may round rows to int8 in finer pieces. That errs elsewhere than the reference's rounding, and by less. */
+static void allow_other_rounding(const evaluation *plain, const pm_trial *trial, float **slack) {
+  evaluation other = prepare_evaluation(trial, !plain->exact_rows);
+  evaluate_results(&other);
+  for (int r = 0; r < trial->results.count; r++) {
+    const pm_held *result = &trial->results.items[r];
+    float most = 0;
+    widen_slack(slack[r], result, plain->results[r], other.results[r]);
+    for (int64_t i = 0; i < result->count; i++) most = fmaxf(most, slack[r][i]);
+    for (int64_t i = 0; i < result->count; i++) slack[r][i] = most;
+  }
+  pm_arena_destroy(other.trial.arena);
+}
+
 /* Of several writes that replace one element, any may win. This finds them by adding up a one for each. */
 static void allow_any_write(evaluation *plain, const pm_held *result, float *slack) {
   pm_node counting = *result->node;
@@ -221,6 +235,8 @@ static pm_verdict compare_leniently(const pm_trial *trial, evaluation *expected,
     slack[i] = PM_NEW_ARRAY(expected->trial.arena, float, trial->results.items[i].count);
   const pm_kernel *kernel = trial->kernel;
   if (strict.departure.error < MOST_UNDERFLOW) allow_subnormal_halves(trial, slack);
+  if (rounds_rows(kernel) && trial->segment->backend->gpu && works_in_half(trial))
+    allow_other_rounding(expected, trial, slack);
   if (kernel->kind == PM_KERNEL_SORT) allow_unread_places(trial, trial->results.items, *slack);
   if (kernel->destination && kernel->combine == PM_OP_REPLACE) allow_any_write(expected, trial->results.items, *slack);
   pm_verdict verdict = compare_results(expected, strict.tolerance, slack);

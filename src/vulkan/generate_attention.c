@@ -6,12 +6,15 @@
 #include "vulkan/generate.h"
 
 enum { TEAM = 8, QUERIES = PM_VK_WORKGROUP / TEAM, PLAIN_BLOCK_KEYS = 32, MOST_RESULT_COLUMNS = 128 };
+enum { MATRIX_MULTIPLE = 16 };
 
 /* A workgroup's share. Results wider than `result_columns` are split between workgroups, each with the same scores. */
 typedef struct tiling {
   bool matrices;
   int block_keys, result_columns, queries;
   const pm_index *depth; /* of queries and keys, padded */
+  int team;              /* the invocations to a query */
+  const char *products;  /* the template that attention.glsl takes them from */
 } tiling;
 
 static const pm_index *extent_of(const pm_operand *operand, int from_end) {
@@ -26,7 +29,7 @@ static int64_t matrix_shared_bytes(int64_t block_keys, int64_t depth, int64_t co
 }
 
 static tiling choose_tiling(const pm_vk_writer *writer) {
-  enum { MATRIX_MULTIPLE = 16, MOST_KEYS = 128, MOST_FETCHED = 8 * 8 * PM_VK_WORKGROUP };
+  enum { MOST_KEYS = 128, MOST_FETCHED = 8 * 8 * PM_VK_WORKGROUP };
   const pm_vk_limits *limits = writer->limits;
   const pm_operand *operands = writer->kernel->operands;
   const pm_index *depth = extent_of(&operands[0], 1), *width = extent_of(&operands[2], 1);
@@ -41,18 +44,85 @@ static tiling choose_tiling(const pm_vk_writer *writer) {
     bool oversized = keys > 64 && extent_of(&operands[1], 2)->max <= keys / 2;
     if (oversized || keys * pm_max(padded, columns) > MOST_FETCHED) continue;
     if (matrix_shared_bytes(keys, padded, columns) > limits->shared_bytes) continue;
-    return (tiling){true, keys, (int)columns, QUERIES, pm_index_constant(writer->pool, padded)};
+    return (tiling){
+        true, keys, (int)columns, QUERIES, pm_index_constant(writer->pool, padded), TEAM, "attention_matrices"};
   }
   int columns = (int)pm_round_up(pm_max(1, pm_min(width->max, MOST_RESULT_COLUMNS)), (int64_t)TEAM * PM_VK_LANES);
-  return (tiling){false, PLAIN_BLOCK_KEYS, columns, QUERIES, pm_vk_round_up(depth, PM_VK_LANES)};
+  return (tiling){false, PLAIN_BLOCK_KEYS,     columns, QUERIES, pm_vk_round_up(depth, PM_VK_LANES),
+                  TEAM,  "attention_registers"};
+}
+
+/* The same sum as in attention_tall.glsl and attention.glsl. */
+static int64_t tall_shared_bytes(const tiling *tiles) {
+  int64_t key_pitch = tiles->depth->constant / 8 + 1, value_pitch = tiles->result_columns / 8 + 1;
+  int64_t queries = tiles->queries, keys = tiles->block_keys;
+  int64_t blocks = pm_max(keys * (key_pitch + value_pitch) + queries * (keys / 4 + 2),
+                          queries * pm_max(key_pitch, tiles->result_columns / 4 + 2));
+  return 16 * blocks + 8 * queries;
+}
+
+/* For a kernel that may use matrices. Each subgroup's queries and results must fit its registers. */
+static bool make_tall_tiling(const pm_vk_writer *writer, int subgroups, tiling *out_tiles) {
+  enum { WIDEST = 128, LARGEST_TEAM = 4 };
+  const pm_vk_limits *limits = writer->limits;
+  int64_t depth = pm_round_up(extent_of(&writer->kernel->operands[0], 1)->constant, MATRIX_MULTIPLE);
+  int64_t columns = pm_round_up(extent_of(&writer->kernel->operands[2], 1)->constant, MATRIX_MULTIPLE);
+  *out_tiles = (tiling){.matrices = true,
+                        .block_keys = depth + columns <= WIDEST ? 2 * PLAIN_BLOCK_KEYS : PLAIN_BLOCK_KEYS,
+                        .result_columns = (int)columns,
+                        .queries = subgroups * limits->matrix.m,
+                        .depth = pm_index_constant(writer->pool, depth),
+                        .team = limits->subgroup_size / limits->matrix.m,
+                        .products = "attention_tall"};
+  return pm_max(depth, columns) <= WIDEST && out_tiles->team >= 1 && out_tiles->team <= LARGEST_TEAM &&
+         subgroups * limits->subgroup_size <= limits->workgroup_invocations &&
+         tall_shared_bytes(out_tiles) <= limits->shared_bytes;
+}
+
+static const pm_index *count_batches(const pm_vk_writer *writer) {
+  pm_tuple batches = pm_vk_batch_shape(writer->kernel);
+  return pm_shape_elements(writer->pool, &batches);
+}
+
+/* At the example's sizes, if each compute unit takes one workgroup at a time. */
+static int64_t count_rounds(const pm_vk_writer *writer, const tiling *tiles) {
+  int64_t query_tiles = pm_ceil_div(pm_index_example(extent_of(&writer->kernel->operands[0], 2)), tiles->queries);
+  return pm_ceil_div(pm_index_example(count_batches(writer)) * query_tiles, writer->limits->compute_units);
+}
+
+/* Two more subgroups make a round about a quarter longer, and may save a round. */
+static bool choose_tall_tiling(const pm_vk_writer *writer, tiling *out_tiles) {
+  enum { SUBGROUPS = 4 };
+  tiling taller;
+  if (!make_tall_tiling(writer, SUBGROUPS, out_tiles)) return false;
+  if (make_tall_tiling(writer, SUBGROUPS + 2, &taller) &&
+      5 * count_rounds(writer, &taller) < 4 * count_rounds(writer, out_tiles)) {
+    *out_tiles = taller;
+  }
+  return true;
+}
+
+/* Tall tiles read the keys less often, but are fewer. They are taken once they occupy half of the device, and where
+ * only a call can tell, as a variant. */
+static tiling choose_variant_tiling(pm_vk_writer *writer) {
+  const pm_operand *operands = writer->kernel->operands;
+  const pm_index *queries = extent_of(&operands[0], 2);
+  tiling usual = choose_tiling(writer), tall;
+  if (!usual.matrices || !choose_tall_tiling(writer, &tall) || extent_of(&operands[1], 2)->max <= tall.block_keys)
+    return usual;
+  const pm_index *half_filled = pm_index_ceil_div_by(pm_index_div_by(queries, tall.queries / 2), 2);
+  const pm_index *excess =
+      pm_index_offset(pm_index_mul(count_batches(writer), half_filled), -writer->limits->compute_units / 2);
+  if (writer->variant == PM_VK_TALL || excess->min > 0) return tall;
+  if (writer->variant == PM_VK_USUAL && excess->max > 0) writer->dispatch.tall_excess = excess;
+  return usual;
 }
 
 /* The site (batch, row, column) in a batch of matrices of this shape. */
 static pm_vk_site matrix_site(pm_vk_writer *writer, const pm_tuple *shape, const pm_index *row_limit,
                               const pm_index *column_limit, int lanes) {
   pm_vk_site site = {.writer = writer};
-  pm_tuple batch_shape = pm_vk_batch_shape(writer->kernel);
-  const pm_index *batches = pm_shape_elements(writer->pool, &batch_shape);
+  const pm_index *batches = count_batches(writer);
   const pm_index *batch = pm_vk_site_parameter(&site, "batch", batches, batches);
   const pm_index *row = pm_vk_site_parameter(&site, "row", row_limit, shape->at[shape->rank - 2]);
   pm_vk_locate_matrix(&site, batch, row,
@@ -184,11 +254,10 @@ static void generate_for_few_queries(pm_vk_writer *writer) {
 
 static void generate_tiled(pm_vk_writer *writer) {
   const pm_operand *operands = writer->kernel->operands;
-  tiling tiles = choose_tiling(writer);
+  tiling tiles = choose_variant_tiling(writer);
   write_accessors(writer, &tiles);
 
-  pm_tuple batches = pm_vk_batch_shape(writer->kernel);
-  const pm_index *query_tiles = pm_index_ceil_div_by(extent_of(&operands[0], 2), QUERIES);
+  const pm_index *query_tiles = pm_index_ceil_div_by(extent_of(&operands[0], 2), tiles.queries);
   const pm_index *result_tiles = pm_index_ceil_div_by(extent_of(&operands[2], 1), tiles.result_columns);
 
   pm_vk_define_size(writer, "QUERY_TILES", query_tiles);
@@ -196,16 +265,16 @@ static void generate_tiled(pm_vk_writer *writer) {
   pm_vk_define_size(writer, "DEPTH_VECTORS", pm_index_div_by(tiles.depth, PM_VK_LANES));
   pm_vk_define_number(writer, "RESULT_VECTORS", tiles.result_columns / PM_VK_LANES);
   pm_vk_define_number(writer, "BLOCK_KEYS", tiles.block_keys);
-  pm_vk_set_grid(writer, PM_VK_WORKGROUP,
-                 pm_index_mul(pm_shape_elements(writer->pool, &batches), pm_index_mul(query_tiles, result_tiles)));
+  pm_vk_set_grid(writer, tiles.queries * tiles.team,
+                 pm_index_mul(count_batches(writer), pm_index_mul(query_tiles, result_tiles)));
   const pm_index *block_iterations = pm_index_offset(pm_index_div_by(tiles.depth, 2), (int64_t)2 * tiles.block_keys);
   writer->dispatch.iterations =
       pm_index_mul(pm_index_ceil_div_by(extent_of(&operands[1], 2), tiles.block_keys), block_iterations);
 
   if (tiles.matrices) pm_vk_use_matrices(writer);
-  pm_vk_use_teams(writer, TEAM, 1);
+  pm_vk_use_teams(writer, tiles.team, 1);
   pm_vk_add_template(writer, "attention");
-  pm_vk_add_template(writer, tiles.matrices ? "attention_matrices" : "attention_registers");
+  pm_vk_add_template(writer, tiles.products);
 }
 
 void pm_vk_generate_attention(pm_vk_writer *writer) {

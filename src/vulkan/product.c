@@ -16,7 +16,7 @@ typedef struct layout {
   const pm_index *n, *m_limit, *n_limit, *k_limit;
   const pm_expr *inputs, *row_factor; /* whose product is the first operand; the factor may be NULL */
   const pm_expr *packed_weights;
-  bool quantized;
+  bool quantized, integer_tiles;
 } layout;
 
 bool pm_vk_has_few_rows(const pm_kernel *kernel) {
@@ -245,7 +245,7 @@ static bool choose_tile(const layout *self, int64_t rows, pm_vk_tile *out_tile) 
   pm_vk_product_size size = {pm_index_example(self->product->batches), rows, pm_index_example(self->n),
                              pm_index_example(self->product->k)};
   if (pm_vk_may_use_matrices(self->writer) && pm_vk_choose_matrix_tile(limits, size, out_tile)) return true;
-  *out_tile = pm_vk_choose_register_tile(limits, size);
+  *out_tile = (self->integer_tiles ? pm_vk_choose_integer_tile : pm_vk_choose_register_tile)(limits, size);
   return false;
 }
 
@@ -274,7 +274,7 @@ static void generate_tiled(layout *self) {
   self->n_limit = pm_index_scale(tiles_n, tile.n);
   self->k_limit = pm_vk_round_up(product->k, tile.k);
   write_operand_readers(self, PM_VK_LANES);
-  if (matrices) write_operand_readers(self, 2 * PM_VK_LANES);
+  if (matrices || self->integer_tiles) write_operand_readers(self, 2 * PM_VK_LANES);
   write_stores(self);
 
   const struct {
@@ -292,7 +292,9 @@ static void generate_tiled(layout *self) {
     pm_vk_define_number(writer, "PASSES", pm_vk_result_passes(writer->limits, &tile));
     pm_vk_use_matrices(writer);
   }
-  pm_vk_add_template(writer, matrices ? "product_matrices" : "product_registers");
+  writer->uses_integer_dots = self->integer_tiles;
+  const char *plain = self->integer_tiles ? "product_integers" : "product_registers";
+  pm_vk_add_template(writer, matrices ? "product_matrices" : plain);
 }
 
 void pm_vk_generate_product(pm_vk_writer *writer, const pm_vk_product *product) {
@@ -302,7 +304,8 @@ void pm_vk_generate_product(pm_vk_writer *writer, const pm_vk_product *product) 
   bool few_rows = pm_vk_has_few_rows(writer->kernel);
   self.quantized = pm_vk_keeps_quantized(writer->kernel, &weights);
   if (self.quantized) {
-    pm_vk_use_quantized_weights(writer, product, few_rows);
+    self.integer_tiles = !few_rows && pm_vk_takes_integer_tiles(writer, &weights);
+    pm_vk_use_quantized_weights(writer, product, few_rows || self.integer_tiles);
   } else if (writer->kernel->parts.items[0].weights.constant) {
     self.packed_weights = pack_weights(&self);
   }

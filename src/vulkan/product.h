@@ -73,5 +73,6 @@ bool pm_vk_choose_matrix_tile(const pm_vk_limits *limits, pm_vk_product_size siz
 /* In how many parts a matrix tile's results go through shared memory. */
 int pm_vk_result_passes(const pm_vk_limits *limits, const pm_vk_tile *tile);
 pm_vk_tile pm_vk_choose_register_tile(const pm_vk_limits *limits, pm_vk_product_size size);
+pm_vk_tile pm_vk_choose_integer_tile(const pm_vk_limits *limits, pm_vk_product_size size);
 
 #endif

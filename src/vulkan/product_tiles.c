@@ -18,6 +18,13 @@ static const pm_vk_tile_set REGISTER_TILES = {4,
                                                {32, 32, 32, 1, 1, 1, PM_VK_WORKGROUP},
                                                {16, 32, 64, 1, 1, 1, PM_VK_WORKGROUP}}};
 
+/* Likewise. */
+static const pm_vk_tile INTEGER_TILES[] = {{64, 128, 64, 1, 1, 1, 2 * PM_VK_WORKGROUP},
+                                           {64, 64, 64, 1, 1, 1, 2 * PM_VK_WORKGROUP},
+                                           {64, 64, 64, 1, 1, 1, PM_VK_WORKGROUP},
+                                           {32, 64, 64, 1, 1, 1, PM_VK_WORKGROUP},
+                                           {16, 64, 64, 1, 1, 1, PM_VK_WORKGROUP}};
+
 static int64_t tile_count(const pm_vk_tile *tile, pm_vk_product_size size) {
   return size.batches * pm_ceil_div(size.m, tile->m) * pm_ceil_div(size.n, tile->n);
 }
@@ -83,6 +90,15 @@ int pm_vk_estimate_best_tile(const pm_vk_limits *limits, bool matrices, const pm
     if (estimate(limits, &legal->items[i], size) < estimate(limits, &legal->items[best], size)) best = i;
   }
   return best;
+}
+
+pm_vk_tile pm_vk_choose_integer_tile(const pm_vk_limits *limits, pm_vk_product_size size) {
+  const pm_vk_tile *tile = INTEGER_TILES, *smallest = &INTEGER_TILES[PM_COUNT_OF(INTEGER_TILES) - 1];
+  while (tile < smallest && (tile->workgroup_size > limits->workgroup_invocations || 2 * size.m <= tile->m ||
+                             10 * tile_count(tile, size) < (int64_t)9 * limits->compute_units)) {
+    tile++;
+  }
+  return *tile;
 }
 
 /* ---- What was measured ---- */

@@ -96,6 +96,15 @@ static bool may_use_integer_dots(const pm_vk_writer *writer, const pm_quantized 
          (weights->group == weights->depth || weights->group % chunk == 0);
 }
 
+/* Only a product that asks for int8 rows gets inputs that coarse. */
+bool pm_vk_takes_integer_tiles(const pm_vk_writer *writer, const pm_quantized *weights) {
+  enum { CHUNK = 32 };
+  const pm_kernel *kernel = writer->kernel;
+  return kernel->kind == PM_KERNEL_MATMUL && kernel->anchor->as.matmul.int8_rows && writer->limits->integer_dots &&
+         pm_vk_stored_dtype(kernel->anchor->dtype, writer->half_precision) == PM_FLOAT16 &&
+         !pm_vk_may_use_matrices(writer) && (weights->group == weights->depth || weights->group % CHUNK == 0);
+}
+
 /* The first sum is that of chunks_integer.glsl or chunks_float.glsl. The rest is for results and team.glsl. */
 static int most_loads(const pm_vk_limits *limits, const pm_vk_vector_tile *tile, int chunk) {
   int chunk_bytes = tile->integers ? 2 * chunk + 20 : 4 * chunk + 16;

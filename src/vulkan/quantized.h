@@ -12,6 +12,9 @@ int64_t pm_vk_quantized_bytes(const pm_kernel *kernel);
 /* Adds the codes and the scales as operands, and quantized.glsl, which has `load_b`. */
 void pm_vk_use_quantized_weights(pm_vk_writer *writer, const pm_vk_product *product, bool in_chunks);
 
+/* Whether a kernel that keeps its weights quantized may run as product_integers.glsl, and has no matrices to use. */
+bool pm_vk_takes_integer_tiles(const pm_vk_writer *writer, const pm_quantized *weights);
+
 /* A workgroup's share of quantized_vector.glsl. */
 typedef struct pm_vk_vector_tile {
   bool integers; /* it uses integer dot products */

@@ -46,7 +46,7 @@ typedef PM_LIST(pm_vk_ceiling) pm_vk_ceiling_list;
 typedef enum pm_vk_variant {
   PM_VK_USUAL,     /* for the example's sizes */
   PM_VK_ADDRESSED, /* with 64-bit offsets, even if those sizes need none */
-  PM_VK_TALL,      /* a product's, with the tile for many more rows */
+  PM_VK_TALL,      /* of a product or attention, with the tile for many more rows */
 } pm_vk_variant;
 
 typedef struct pm_vk_dispatch {

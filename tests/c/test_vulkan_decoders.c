@@ -1,4 +1,6 @@
 /* What a language model needs of Vulkan: quantized weights, attention on a cache, and a plan for one token. */
+#include <string.h>
+
 #include "quantized_cases.h"
 #include "vulkan/program.h"
 #include "vulkan_variants.h"
@@ -14,6 +16,52 @@ static void quantized_tiles(void **state) {
     assert_computes_in_both(
         *state, i, (test_case){build_quantized_linear, &CASES[i], .call_count = 4, .calls = {{1}, {0}, {17}, {65}}});
   }
+}
+
+static void assert_takes_template(pm_device *device, const test_case *test, const char *name) {
+  test_model loaded = test_load(device, test);
+  const pm_vk_program *program = test_program(&loaded);
+  bool found = false;
+  for (int k = 0; k < program->step_count; k++) found |= strcmp(program->steps[k].dispatch.shader.name, name) == 0;
+  assert_true(found);
+  test_release(&loaded);
+}
+
+/* Whole 128ths from -127 to 128, and in each chunk zero and one size. Rounding by row or by chunk changes none. */
+static void make_rows_exact_in_int8(test_model *loaded) {
+  float *values = pm_tensor_data(loaded->inputs[0]);
+  int64_t depth = pm_tensor_shape(loaded->inputs[0])[1];
+  for (int64_t i = 0; i < (int64_t)(pm_tensor_bytes(loaded->inputs[0]) / sizeof *values); i++) {
+    int64_t k = i % depth, chunk = k / 32, size = chunk == 0 ? 128 : chunk == 1 ? 127 : 1 + (i - k % 32) * 7 % 126;
+    int sign = k == 0 ? 1 : k == 32 ? -1 : values[i] > 0.3F ? 1 : values[i] < -0.3F && chunk > 0 ? -1 : 0;
+    values[i] = (float)(sign * size) / 128;
+  }
+}
+
+/* Fewer compute units take larger tiles. */
+static void int8_rows_without_matrices_take_integer_tiles(void **state) {
+  static const quantized_linear CASES[] = {{4, 64, 32, 130, PM_FLOAT16, true, GENERAL},
+                                           {8, 75, 75, 65, PM_FLOAT32, true, RESIDUAL},
+                                           {4, 416, 32, 7, PM_FLOAT32, true, TRANSPOSED},
+                                           {8, 192, 64, 64, PM_FLOAT16, true, CLAMPED},
+                                           {4, 200, 200, 131, PM_FLOAT16, true}};
+  static const int UNITS[] = {1, 4, 100};
+  pm_device *device = ((const vulkan_devices *)*state)->without_matrices;
+  pm_vk_limits *limits = &vulkan_device_of(device)->limits, original = *limits;
+  if (!limits->integer_dots) skip();
+  for (int i = 0; i < PM_COUNT_OF(CASES); i++) {
+    limits->compute_units = UNITS[i % PM_COUNT_OF(UNITS)];
+    test_case test = {build_quantized_linear,
+                      &CASES[i],
+                      .options.precision = PM_PRECISION_FP16,
+                      .tolerance = 3e-3,
+                      .call_count = 4,
+                      .calls = {{1}, {0}, {17}, {65}},
+                      .adjust_inputs = make_rows_exact_in_int8};
+    assert_vulkan_computes(device, &test);
+    assert_takes_template(device, &test, "product_integers");
+  }
+  *limits = original;
 }
 
 typedef struct few_rows {
@@ -57,7 +105,7 @@ static void build_gated(pm_method *method, const void *user) {
   for (int i = 0; i < 2; i++) {
     pm_node *weights = l->bits ? quantized_weights(method, l, l->columns)
                                : test_weights(method, PM_FLOAT32, TEST_SHAPE(method, l->columns, l->depth));
-    products[i] = quantized_product(x, weights, false);
+    products[i] = quantized_product(x, weights, l->int8_rows);
     if (i == 0) products[i] = pm_build_unary(PM_OP_SIGMOID, with_number(PM_OP_MUL, products[i], 0.1));
   }
   test_output(method, pm_build_binary(PM_OP_MUL, products[0], products[1]));
@@ -77,6 +125,22 @@ static void gated_products_are_one_kernel(void **state) {
     assert_int_equal(test_explain_integer(&loaded, "dispatches"), 1);
     test_release(&loaded);
   }
+}
+
+static void gated_products_take_every_integer_tile(void **state) {
+  static const few_rows CASES[] = {{70, {4, 96, 32, 70, PM_FLOAT16, true}}, {40, {8, 64, 64, 33, PM_FLOAT32, true}}};
+  static const int UNITS[] = {1, 5, 9, 100};
+  pm_device *device = ((const vulkan_devices *)*state)->without_matrices;
+  pm_vk_limits *limits = &vulkan_device_of(device)->limits, original = *limits;
+  if (!limits->integer_dots) skip();
+  for (int i = 0; i < PM_COUNT_OF(UNITS); i++) {
+    limits->compute_units = UNITS[i];
+    test_case test = {build_gated, &CASES[i == 3], .options.precision = PM_PRECISION_FP16, .tolerance = 3e-3,
+                      .adjust_inputs = make_rows_exact_in_int8};
+    assert_vulkan_computes(device, &test);
+    assert_takes_template(device, &test, "product_integers");
+  }
+  *limits = original;
 }
 
 static void quantized_convolutions(void **state) {
@@ -113,6 +177,26 @@ static void attention_on_a_cache(void **state) {
                                       {37, 200, 32, 32, true, false, {0.3, .causal = true}}};
   for (int i = 0; i < PM_COUNT_OF(CASES); i++)
     assert_computes_in_both(*state, i, (test_case){build_few_queries, &CASES[i]});
+}
+
+static void many_queries_take_tall_tiles(void **state) {
+  static const few_queries CASES[] = {{65, 129, 64, 64, false, false, {0.125}},
+                                      {64, 100, 128, 128, true, false, {0.1}},
+                                      {70, 65, 5, 77, false, true, {0.9, .causal = true}},
+                                      {33, 128, 40, 16, true, true, {0.3, .hidden_rows_nan = true}},
+                                      {90, 70, 32, 32, true, false, {0.2, .causal = true}}};
+  (void)state;
+  pm_device *device = test_open_device("vulkan", NULL);
+  pm_vk_limits *limits = &vulkan_device_of(device)->limits;
+  limits->compute_units = 2;
+  for (int i = 0; limits->matrix.m && i < PM_COUNT_OF(CASES); i++) {
+    test_case test = {build_few_queries, &CASES[i], .options.precision = PM_PRECISION_FP16};
+    assert_computes_in_fp16(&(vulkan_devices){device}, 3 * i, test);
+    assert_takes_template(device, &test, "attention_tall");
+  }
+  bool has_matrices = limits->matrix.m;
+  pm_device_release(device);
+  if (!has_matrices) skip();
 }
 
 static void workgroups_share_a_long_cache(void **state) {
@@ -248,10 +332,13 @@ int main(int argc, char **argv) {
   (void)argc;
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(quantized_tiles),
+      cmocka_unit_test(int8_rows_without_matrices_take_integer_tiles),
       cmocka_unit_test(quantized_vectors),
       cmocka_unit_test(gated_products_are_one_kernel),
+      cmocka_unit_test(gated_products_take_every_integer_tile),
       cmocka_unit_test(quantized_convolutions),
       cmocka_unit_test(attention_on_a_cache),
+      cmocka_unit_test(many_queries_take_tall_tiles),
       cmocka_unit_test(workgroups_share_a_long_cache),
       cmocka_unit_test(one_token_and_many_share_their_state),
       cmocka_unit_test(attention_does_not_wait_for_its_cache_writes),

@@ -130,6 +130,23 @@ static void attention_with_each_mask(void **state) {
   }
 }
 
+static void a_call_with_many_queries_gets_taller_tiles(void **state) {
+  (void)state;
+  pm_device *device = test_open_device("vulkan", NULL);
+  pm_vk_limits *limits = &vulkan_device_of(device)->limits;
+  limits->emulated = false;
+  limits->compute_units = 4;
+  test_case test = {build_attention, &(attention){16, 16, BIAS, {0.3}}, .options.precision = PM_PRECISION_FP16,
+                    .call_count = 4, .calls = {{9, 70}, {130, 70}, {130, 0}, {130, 1}}};
+  assert_computes_in_fp16(&(vulkan_devices){device}, 0, test);
+  test_model loaded = test_load(device, &test);
+  const pm_vk_step *step = &test_program(&loaded)->steps[test_program(&loaded)->step_count - 1];
+  assert_ptr_equal(pm_vk_step_for(step, (int64_t[]){9, 70}), step);
+  assert_int_equal(pm_vk_step_for(step, (int64_t[]){130, 70}) != step, limits->matrix.m > 0);
+  test_release(&loaded);
+  pm_device_release(device);
+}
+
 int main(int argc, char **argv) {
   (void)argc;
   const struct CMUnitTest tests[] = {
@@ -144,6 +161,7 @@ int main(int argc, char **argv) {
       cmocka_unit_test(batched_products_of_inputs),
       cmocka_unit_test(convolutions),
       cmocka_unit_test(attention_with_each_mask),
+      cmocka_unit_test(a_call_with_many_queries_gets_taller_tiles),
   };
   return RUN_ON_VULKAN(tests, argv);
 }

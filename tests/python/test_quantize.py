@@ -152,3 +152,19 @@ def test_bad_requests_are_refused(compiled, tmp_path):
     assert not (tmp_path / "model.pum").exists()
     with pytest.raises(pumice.Error, match="quantized already"):
         pumice.convert(compiled(module, x, "8w"), tmp_path / "again.pum", quantize="4w")
+
+
+def test_integer_tiles_round_less_than_rows_do(compiled, monkeypatch):
+    """Without matrices, a GPU gives each 32 activations a scale. An outlier then coarsens only its own."""
+    monkeypatch.setenv("PUMICE_VULKAN_DISABLE", "matrices")
+    layer, x = torch.nn.Linear(256, 96).requires_grad_(False), torch.randn(40, 256)
+    x[:, 5] *= 20
+    x[7] = 0
+    exact = pumice.load(compiled(layer, (x,), "4w"), device="reference")(x)
+    path = compiled(layer, (x,), "8da4w")
+    by_row = pumice.load(path, device="reference")(x)
+    model = pumice.load(path, device="vulkan", precision="fp16")
+    assert relative_error(model(x), exact) < relative_error(by_row, exact)
+    assert model.verify(x)["ok"]
+    x[3, 40], x[4, 255] = torch.nan, torch.inf
+    assert model(x).isfinite().any(1).tolist() == [row not in (3, 4) for row in range(40)]

@@ -25,20 +25,26 @@ void count_keys(int batch, int first_query) {
 #endif
 }
 
-// These come from attention_registers.glsl or attention_matrices.glsl.
+// These come from attention_registers.glsl, attention_matrices.glsl or attention_tall.glsl. What was gathered before a
+// block is multiplied by `factor`, and is in `results` at the latest after `finish`.
 void prepare(int batch, int first_query);
 void find_scores(int batch, int first_query, int first_key);
-void add_values(int batch, int first_key, int first_vector);
+void add_values(int batch, int first_key, int first_vector, float factor);
+void finish();
 
 // Masks the scores and turns them into weights. Returns the factor for what was gathered before.
 float weigh(int batch, int query, int first_key, inout float peak, inout vec4 total) {
   vec4 largest = vec4(peak);
   UNROLL_FOR_SPEED for (int i = 0; i < OWN_SCORES; i++) {
-    int vector = first_key / 4 + i * TEAM + MEMBER;
-    bvec4 seen = lessThan(4 * vector + LANES, ivec4(own_keys));
-    scores[i] = mix(vec4(-INFINITY), scores[i] * SCALE + load_bias(batch, query, vector), seen);
-    largest = max(largest, scores[i]);
+    scores[i] = scores[i] * SCALE + load_bias(batch, query, first_key / 4 + i * TEAM + MEMBER);
   }
+  if (first_key + BLOCK_KEYS > own_keys) {
+    [[unroll]] for (int i = 0; i < OWN_SCORES; i++) {
+      bvec4 seen = lessThan(4 * i * TEAM + LANES, ivec4(own_keys - first_key - 4 * MEMBER));
+      scores[i] = mix(vec4(-INFINITY), scores[i], seen);
+    }
+  }
+  [[unroll]] for (int i = 0; i < OWN_SCORES; i++) largest = max(largest, scores[i]);
   COMBINE_LANES(largest, max)
   COMBINE_TEAM(largest, max)
   float base = largest.x == -INFINITY ? 0 : largest.x, factor = exp(peak - base);
@@ -63,10 +69,9 @@ void main() {
   prepare(batch, first_query);
   [[dont_unroll]] for (int first_key = 0; first_key < group_keys; first_key += BLOCK_KEYS) {
     find_scores(batch, first_query, first_key);
-    float factor = weigh(batch, query, first_key, peak, total);
-    [[unroll]] for (int i = 0; i < OWN_RESULTS; i++) results[i] *= factor;
-    add_values(batch, first_key, first_vector);
+    add_values(batch, first_key, first_vector, weigh(batch, query, first_key, peak, total));
   }
+  finish();
 
   COMBINE_LANES(total, op_add)
   COMBINE_TEAM(total, op_add)

@@ -58,7 +58,7 @@ void find_scores(int batch, int first_query, int first_key) {
   [[unroll]] for (int i = 0; i < OWN_SCORES; i++) scores[i] = sums[TEAM_NUMBER * SUMS_PITCH + i * TEAM + MEMBER];
 }
 
-void add_values(int batch, int first_key, int first_vector) {
+void add_values(int batch, int first_key, int first_vector, float factor) {
   [[unroll]] for (int i = 0; i < OWN_SCORES; i++) {
     weights[TEAM_NUMBER * WEIGHTS_PITCH + i * TEAM + MEMBER] = pack_halves(scores[i]);
   }
@@ -81,6 +81,8 @@ void add_values(int batch, int first_key, int first_vector) {
   }
   barrier();
   [[unroll]] for (int i = 0; i < OWN_RESULTS; i++) {
-    results[i] += sums[TEAM_NUMBER * SUMS_PITCH + min(i * TEAM + MEMBER, RESULT_VECTORS - 1)];
+    results[i] = results[i] * factor + sums[TEAM_NUMBER * SUMS_PITCH + min(i * TEAM + MEMBER, RESULT_VECTORS - 1)];
   }
 }
+
+void finish() {}

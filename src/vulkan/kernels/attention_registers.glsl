@@ -10,6 +10,7 @@ shared vec4 of_queries[TEAMS][SLAB + 1]; // their own slab, and then their weigh
 int slab_row(int key) { return key % 4 * (BLOCK_KEYS / 4) + key / 4; }
 
 void prepare(int batch, int first_query) {}
+void finish() {}
 
 void find_scores(int batch, int first_query, int first_key) {
   [[unroll]] for (int i = 0; i < OWN_SCORES; i++) scores[i] = vec4(0);
@@ -36,7 +37,8 @@ void find_scores(int batch, int first_query, int first_key) {
   }
 }
 
-void add_values(int batch, int first_key, int first_vector) {
+void add_values(int batch, int first_key, int first_vector, float factor) {
+  [[unroll]] for (int i = 0; i < OWN_RESULTS; i++) results[i] *= factor;
   [[unroll]] for (int first = 0; first < RESULT_VECTORS; first += SLAB) {
     int own = THREAD % SLAB, vector = first_vector + min(first + own, RESULT_VECTORS - 1);
     barrier();
@@ -48,8 +50,8 @@ void add_values(int batch, int first_key, int first_vector) {
     UNROLL_FOR_SPEED for (int four_keys = 0; four_keys < BLOCK_KEYS / 4; four_keys++) {
       vec4 weight = of_queries[TEAM_NUMBER][four_keys];
       [[unroll]] for (int lane = 0; lane < 4; lane++) {
-        [[unroll]] for (int i = 0; i < min(SLAB / TEAM, OWN_RESULTS - first / TEAM); i++) {
-          results[first / TEAM + i] += weight[lane] * slab[4 * four_keys + lane][i * TEAM + MEMBER];
+        [[unroll]] for (int i = 0; i < OWN_RESULTS; i++) {
+          if (i / (SLAB / TEAM) == first / SLAB) results[i] += weight[lane] * slab[4 * four_keys + lane][i * TEAM % SLAB + MEMBER];
         }
       }
     }

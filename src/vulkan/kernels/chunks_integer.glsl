@@ -6,8 +6,6 @@
 shared ivec2 inputs[BLOCK_CHUNKS][PER_WORD + 2]; // the last two keep the chunks aligned, and off each other's banks
 shared float steps[BLOCK_CHUNKS];
 
-int bytes_of(ivec4 x) { return x.x & 255 | (x.y & 255) << 8 | (x.z & 255) << 16 | x.w << 24; }
-
 void share_input(int at, vec4 a) {
   // By their bits, infinity and NaN are the largest, and so reach the result through the step.
   uvec4 sizes = floatBitsToUint(a) & 0x7fffffffu;
@@ -18,13 +16,7 @@ void share_input(int at, vec4 a) {
   ivec4 low = floatBitsToInt(fma(a, vec4(LARGEST_INPUT / largest), vec4(12582912))), high = low + 128 >> 8;
   if (at >= BLOCK_VECTORS) return;
   inputs[at / PER_WORD][at % PER_WORD] = ivec2(bytes_of(high), bytes_of(low));
-  if (at % PER_WORD == 0) steps[at / PER_WORD] = largest * (1 / LARGEST_INPUT / (BITS == 4 ? 16 : 1));
-}
-
-// Nibbles become signed bytes of 16 times their values.
-int signed_bytes(uvec4 chunk, int vector) {
-  if (BITS == 8) return int(chunk[vector % 4]);
-  return int((vector % 2 == 0 ? chunk[vector / 2] << 4 : chunk[vector / 2]) & 0xf0f0f0f0u ^ 0x80808080u);
+  if (at % PER_WORD == 0) steps[at / PER_WORD] = largest * (1 / LARGEST_INPUT / SIGNED_BYTES_FACTOR);
 }
 
 vec4 multiply_chunks(int load) {
