@@ -131,7 +131,7 @@ struct pm_backend {
   void (*write)(const pm_backend *backend, void *device_memory, const void *data, size_t bytes);
   void (*read)(const pm_backend *backend, void *device_memory, void *data, size_t bytes);
   /* Fills it with zeros. NULL has them written. */
-  void (*clear)(const pm_backend *backend, pm_arena *scratch, void *device_memory);
+  void (*clear)(const pm_backend *backend, void *device_memory);
 };
 
 #endif

@@ -57,13 +57,13 @@ static void zero_state(const pm_context *context, const pm_memory *memory) {
     pm_zeros_restore(context->arena, memory->host, memory->bytes);
     return;
   }
-  pm_arena *scratch = pm_arena_child(context->arena);
   const pm_backend *owner = pm_device_memory_owner(context->model->device);
   if (owner->clear) {
-    owner->clear(owner, scratch, memory->device);
-  } else {
-    pm_memory_write(context->model->device, memory, pm_zeros_allocate(scratch, memory->bytes));
+    owner->clear(owner, memory->device);
+    return;
   }
+  pm_arena *scratch = pm_arena_child(context->arena);
+  pm_memory_write(context->model->device, memory, pm_zeros_allocate(scratch, memory->bytes));
   pm_arena_destroy(scratch);
 }
 

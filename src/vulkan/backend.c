@@ -70,7 +70,7 @@ static const char *kernel_source(pm_arena *arena, const pm_segment *segment, con
 static void *allocate(const pm_backend *backend, pm_arena *arena, size_t bytes) {
   const pm_vk_device *device = self_of(backend)->device;
   const pm_vk_buffer *buffer = pm_vk_buffer_create(arena, device, (int64_t)bytes, PM_VK_ON_DEVICE);
-  pm_vk_buffer_clear(arena, device, buffer);
+  pm_vk_buffer_clear(device, buffer);
   return (void *)buffer;
 }
 
@@ -114,8 +114,8 @@ static void read_memory(const pm_backend *backend, void *device_memory, void *da
   transfer_now(backend, (transfer){.buffer = device_memory, .read = data, .bytes = (int64_t)bytes});
 }
 
-static void clear_memory(const pm_backend *backend, pm_arena *scratch, void *device_memory) {
-  pm_vk_buffer_clear(scratch, self_of(backend)->device, device_memory);
+static void clear_memory(const pm_backend *backend, void *device_memory) {
+  pm_vk_buffer_clear(self_of(backend)->device, device_memory);
 }
 
 const pm_backend *pm_vulkan_open(pm_arena *arena, const pm_vulkan_options *options) {

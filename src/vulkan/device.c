@@ -3,6 +3,7 @@
 #include "vulkan/capabilities.h"
 #include "vulkan/instance.h"
 #include "vulkan/limits_file.h"
+#include "vulkan/memory.h"
 #include "vulkan/profile.h"
 #include "vulkan/work.h"
 
@@ -24,6 +25,13 @@ static void destroy_device(void *resource) {
 }
 
 static void destroy_lock(void *lock) { pthread_mutex_destroy(lock); }
+
+static pthread_mutex_t *create_lock(pm_arena *arena) {
+  pthread_mutex_t *lock = PM_NEW(arena, pthread_mutex_t);
+  if (pthread_mutex_init(lock, NULL) != 0) pm_raise(PM_ERROR_MEMORY, "can't make a lock");
+  pm_arena_defer(arena, destroy_lock, lock);
+  return lock;
+}
 
 static void create_device(pm_arena *arena, pm_vk_device *device, const pm_vk_capabilities *capabilities) {
   const float priority = 1;
@@ -48,9 +56,10 @@ static void create_device(pm_arena *arena, pm_vk_device *device, const pm_vk_cap
   device->vk.GetDeviceQueue(device->handle, device->queue_family, 0, &device->queue);
 
   device->lost = PM_NEW(arena, atomic_bool);
-  device->queue_lock = PM_NEW(arena, pthread_mutex_t);
-  if (pthread_mutex_init(device->queue_lock, NULL) != 0) pm_raise(PM_ERROR_MEMORY, "can't make a lock");
-  pm_arena_defer(arena, destroy_lock, device->queue_lock);
+  device->queue_lock = create_lock(arena);
+  device->staging_lock = create_lock(arena);
+  pm_vk_staging staging = pm_vk_staging_create(arena, device, PM_VK_SMALL_TRANSFER_BYTES, PM_VK_FOR_DOWNLOAD);
+  device->staging = pm_arena_copy(arena, &staging, sizeof staging);
 }
 
 const pm_vk_device *pm_vk_device_open(pm_arena *arena, const pm_vulkan_options *options) {

@@ -61,6 +61,9 @@ typedef struct pm_vk_device {
   VkQueue queue;
   pthread_mutex_t *queue_lock;
   atomic_bool *lost;
+  /* For small transfers, which would spend far longer on making their own; see memory.h. */
+  const struct pm_vk_staging *staging;
+  pthread_mutex_t *staging_lock;
 } pm_vk_device;
 
 /* NULL only as PM_VULKAN_BEST_HARDWARE says. The device closes with the arena. */

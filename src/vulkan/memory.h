@@ -40,27 +40,30 @@ bool pm_vk_buffers_can_join(pm_arena *scratch, const pm_vk_device *device, uint3
 const pm_vk_buffer *pm_vk_joint_buffer_create(pm_arena *arena, const pm_vk_device *device, int64_t bytes,
                                               uint32_t types);
 
-enum { PM_VK_STAGING_BYTES = 16 << 20 };
+enum { PM_VK_STAGING_BYTES = 16 << 20, PM_VK_SMALL_TRANSFER_BYTES = 1 << 20 };
 
-/* A buffer through which data of any size goes in pieces, in the direction of its `use`. */
+/* A buffer through which data of any size goes in pieces. One for downloads serves uploads too. */
 typedef struct pm_vk_staging {
   const pm_vk_commands *commands;
   const pm_vk_buffer *buffer;
 } pm_vk_staging;
 
 pm_vk_staging pm_vk_staging_create(pm_arena *arena, const pm_vk_device *device, int64_t bytes, pm_vk_memory_use use);
-/* These two wait, and allocate nothing. */
+/* These three wait, and allocate nothing. The first sends what the caller has put at the start of the staging buffer.
+ */
+void pm_vk_staging_send(const pm_vk_staging *staging, const pm_vk_buffer *buffer, int64_t offset, int64_t bytes);
 void pm_vk_staging_write(const pm_vk_staging *staging, const pm_vk_buffer *buffer, int64_t offset, const void *data,
                          int64_t bytes);
 void pm_vk_staging_read(const pm_vk_staging *staging, const pm_vk_buffer *buffer, int64_t offset, void *data,
                         int64_t bytes);
 
-/* These three use a mapped buffer directly, so no submission may be using it. Otherwise they work through temporary
- * objects in a child of `scratch`, and wait. Staging goes in pieces of at most PM_VK_STAGING_BYTES. */
+/* These three use a mapped buffer directly, so no submission may be using it. Otherwise they submit and wait. Clears
+ * and small transfers take turns with the device's staging, and allocate nothing. Larger ones make their own in a child
+ * of `scratch`. */
 void pm_vk_buffer_write(pm_arena *scratch, const pm_vk_device *device, const pm_vk_buffer *buffer, int64_t offset,
                         const void *data, int64_t bytes);
 void pm_vk_buffer_read(pm_arena *scratch, const pm_vk_device *device, const pm_vk_buffer *buffer, int64_t offset,
                        void *data, int64_t bytes);
-void pm_vk_buffer_clear(pm_arena *scratch, const pm_vk_device *device, const pm_vk_buffer *buffer);
+void pm_vk_buffer_clear(const pm_vk_device *device, const pm_vk_buffer *buffer);
 
 #endif

@@ -46,13 +46,18 @@ static bool holds(const pm_vk_buffer *buffer, int64_t offset, int64_t bytes) {
   return offset >= 0 && bytes >= 0 && bytes <= buffer->bytes - offset;
 }
 
+void pm_vk_staging_send(const pm_vk_staging *staging, const pm_vk_buffer *buffer, int64_t offset, int64_t bytes) {
+  PM_ASSERT(holds(buffer, offset, bytes) && holds(staging->buffer, 0, bytes));
+  copy(staging->commands, staging->buffer, 0, buffer, offset, bytes);
+}
+
 void pm_vk_staging_write(const pm_vk_staging *staging, const pm_vk_buffer *buffer, int64_t offset, const void *data,
                          int64_t bytes) {
   PM_ASSERT(holds(buffer, offset, bytes));
   for (int64_t done = 0; done < bytes; done += staging->buffer->bytes) {
     int64_t piece = pm_min(bytes - done, staging->buffer->bytes);
     memcpy(staging->buffer->mapped, (const char *)data + done, (size_t)piece);
-    copy(staging->commands, staging->buffer, 0, buffer, offset + done, piece);
+    pm_vk_staging_send(staging, buffer, offset + done, piece);
   }
 }
 
@@ -66,6 +71,49 @@ void pm_vk_staging_read(const pm_vk_staging *staging, const pm_vk_buffer *buffer
   }
 }
 
+/* With nothing to write or read, it clears the buffer. */
+typedef struct transfer {
+  const pm_vk_buffer *buffer;
+  int64_t offset, bytes;
+  const void *written;
+  void *read;
+  pm_vk_staging staging;
+} transfer;
+
+static void run_transfer(void *user) {
+  const transfer *job = user;
+  const pm_vk_commands *commands = job->staging.commands;
+  if (job->written) {
+    pm_vk_staging_write(&job->staging, job->buffer, job->offset, job->written, job->bytes);
+  } else if (job->read) {
+    pm_vk_staging_read(&job->staging, job->buffer, job->offset, job->read, job->bytes);
+  } else {
+    commands->device->vk.CmdFillBuffer(begin_transfer(commands), job->buffer->handle, 0, VK_WHOLE_SIZE, 0);
+    finish_transfer(commands);
+  }
+}
+
+static void run_small_transfer(const pm_vk_device *device, transfer job) {
+  job.staging = *device->staging;
+  pthread_mutex_lock(device->staging_lock);
+  pm_status status = pm_try(run_transfer, &job);
+  pthread_mutex_unlock(device->staging_lock);
+  if (status != PM_OK) pm_raise_again(status);
+}
+
+static void stage(pm_arena *scratch, const pm_vk_device *device, transfer job) {
+  /* A few more submissions cost less than an allocation. */
+  enum { MOST_SMALL_PIECES = 8 };
+  if (job.bytes <= MOST_SMALL_PIECES * device->staging->buffer->bytes) {
+    run_small_transfer(device, job);
+    return;
+  }
+  pm_arena *arena = pm_arena_child(scratch);
+  job.staging = pm_vk_staging_create(arena, device, job.bytes, job.read ? PM_VK_FOR_DOWNLOAD : PM_VK_FOR_UPLOAD);
+  run_transfer(&job);
+  pm_arena_destroy(arena);
+}
+
 void pm_vk_buffer_write(pm_arena *scratch, const pm_vk_device *device, const pm_vk_buffer *buffer, int64_t offset,
                         const void *data, int64_t bytes) {
   PM_ASSERT(holds(buffer, offset, bytes));
@@ -73,12 +121,9 @@ void pm_vk_buffer_write(pm_arena *scratch, const pm_vk_device *device, const pm_
   if (bytes == 0) return;
   if (buffer->mapped) {
     memcpy((char *)buffer->mapped + offset, data, (size_t)bytes);
-    return;
+  } else {
+    stage(scratch, device, (transfer){buffer, offset, bytes, .written = data});
   }
-  pm_arena *arena = pm_arena_child(scratch);
-  pm_vk_staging staging = pm_vk_staging_create(arena, device, bytes, PM_VK_FOR_UPLOAD);
-  pm_vk_staging_write(&staging, buffer, offset, data, bytes);
-  pm_arena_destroy(arena);
 }
 
 void pm_vk_buffer_read(pm_arena *scratch, const pm_vk_device *device, const pm_vk_buffer *buffer, int64_t offset,
@@ -88,25 +133,18 @@ void pm_vk_buffer_read(pm_arena *scratch, const pm_vk_device *device, const pm_v
   if (bytes == 0) return;
   if (buffer->memory->quick_to_read) {
     memcpy(data, (const char *)buffer->mapped + offset, (size_t)bytes);
-    return;
+  } else {
+    stage(scratch, device, (transfer){buffer, offset, bytes, .read = data});
   }
-  pm_arena *arena = pm_arena_child(scratch);
-  pm_vk_staging staging = pm_vk_staging_create(arena, device, bytes, PM_VK_FOR_DOWNLOAD);
-  pm_vk_staging_read(&staging, buffer, offset, data, bytes);
-  pm_arena_destroy(arena);
 }
 
-void pm_vk_buffer_clear(pm_arena *scratch, const pm_vk_device *device, const pm_vk_buffer *buffer) {
+void pm_vk_buffer_clear(const pm_vk_device *device, const pm_vk_buffer *buffer) {
   pm_vk_require_unlost(device);
   if (buffer->mapped) {
     memset(buffer->mapped, 0, (size_t)buffer->bytes);
-    return;
+  } else {
+    run_small_transfer(device, (transfer){buffer});
   }
-  pm_arena *arena = pm_arena_child(scratch);
-  const pm_vk_commands *commands = pm_vk_commands_create(arena, device, 1);
-  device->vk.CmdFillBuffer(begin_transfer(commands), buffer->handle, 0, VK_WHOLE_SIZE, 0);
-  finish_transfer(commands);
-  pm_arena_destroy(arena);
 }
 
 static void change_layout(const pm_vk_commands *commands, const pm_vk_texture *texture, VkImageLayout from,

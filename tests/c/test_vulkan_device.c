@@ -14,14 +14,14 @@ static void buffers_keep_more_than_one_staging_piece(pm_arena *arena) {
   const pm_vk_buffer *buffer = pm_vk_buffer_create(arena, device, OFFSET + BYTES + 1, PM_VK_ON_DEVICE);
   uint8_t *sent = pm_arena_data(arena, BYTES), *received = pm_arena_data(arena, BYTES + 2);
   for (int i = 0; i < BYTES; i++) sent[i] = (uint8_t)(1 + i % 251);
-  pm_vk_buffer_clear(arena, device, buffer);
+  pm_vk_buffer_clear(device, buffer);
   pm_vk_buffer_write(arena, device, buffer, OFFSET, sent, BYTES);
   pm_vk_buffer_read(arena, device, buffer, OFFSET - 1, received, BYTES + 2);
   assert_true(memcmp(received + 1, sent, BYTES) == 0);
   assert_int_equal(received[0], 0);
   assert_int_equal(received[BYTES + 1], 0);
 
-  pm_vk_buffer_clear(arena, device, buffer);
+  pm_vk_buffer_clear(device, buffer);
   pm_vk_buffer_read(arena, device, buffer, OFFSET + BYTES - 4, received, 4);
   assert_memory_equal(received, "\0\0\0\0", 4);
 }
