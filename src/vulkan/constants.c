@@ -1,12 +1,10 @@
 /* Lays a program's constants out in a few large allocations, and uploads those that the model hasn't yet. */
-#include <string.h>
-
 #include "base/checked.h"
 #include "vulkan/content.h"
 #include "vulkan/packing.h"
 #include "vulkan/program.h"
 
-enum { ALLOCATION_BYTES = 1 << 28, BATCH_BYTES = 1 << 25 };
+enum { ALLOCATION_BYTES = 1 << 28 };
 
 /* Where the model's programs keep what they have made of these operands. */
 static void **find_uploaded(pm_arena *scratch, const pm_vk_program *program, const pm_vk_operand *const *operands,
@@ -32,6 +30,8 @@ typedef struct layout {
   int64_t alignment;
   PM_LIST(entry *) entries; /* in the order of their places */
   PM_LIST(int64_t) buffer_bytes;
+  pm_thread_pool *pool;
+  pm_vk_staging staging; /* made when it is first needed */
 } layout;
 
 /* The constants that share a binding lie side by side. Returns their entries. */
@@ -82,30 +82,67 @@ static const entry **place_dispatch(layout *self, const pm_vk_dispatch *dispatch
   return found;
 }
 
-/* Neighbours go up together, since each transfer waits for the device. Returns where the next batch starts. */
-static int upload_batch(const layout *self, pm_thread_pool *pool, int first) {
-  entry *const *entries = self->entries.items;
-  int64_t start = entries[first]->offset;
-  int end = first + 1;
-  while (end < self->entries.count && entries[end]->buffer == entries[first]->buffer &&
-         entries[end]->offset + entries[end]->bytes - start <= BATCH_BYTES) {
-    end++;
+static void pack_entry(const layout *self, const entry *packed, char *target) {
+  pm_arena *arena = pm_arena_child(self->scratch);
+  pm_vk_pack_operand(arena, self->pool, self->program->segment->options->evaluate, packed->operand, target,
+                     packed->bytes);
+  pm_arena_destroy(arena);
+}
+
+/* For an entry that outgrows the staging buffer. */
+static void upload_in_pieces(const layout *self, const entry *large) {
+  const pm_value *value = large->operand->value;
+  pm_arena *arena = pm_arena_child(self->scratch);
+  const pm_vk_piece *piece = pm_vk_pieces_of(arena, large->operand).items;
+  bool is_ready = large->bytes == value->bytes->constant && pm_vk_is_plain_copy(value, piece);
+  char *packed = is_ready ? NULL : pm_arena_data(arena, (size_t)large->bytes);
+  if (packed) pack_entry(self, large, packed);
+  const char *source = packed ? packed : piece->node->as.data;
+  for (int64_t done = 0, bytes; done < large->bytes; done += bytes) {
+    bytes = pm_min(large->bytes - done, self->staging.buffer->bytes);
+    pm_vk_copy_in_parallel(self->pool, self->staging.buffer->mapped, source + done, bytes);
+    pm_vk_staging_send(&self->staging, large->home, large->offset + done, bytes);
   }
-  int64_t bytes = entries[end - 1]->offset + entries[end - 1]->bytes - start;
-  pm_arena *batch = pm_arena_child(self->scratch);
-  const pm_vk_buffer *buffer = entries[first]->home;
-  char *packed =
-      buffer->mapped ? memset((char *)buffer->mapped + start, 0, (size_t)bytes) : PM_NEW_ARRAY(batch, char, bytes);
-  for (int i = first; i < end; i++)
-    pm_vk_pack_operand(batch, pool, self->program->segment->options->evaluate, entries[i]->operand,
-                       packed + (entries[i]->offset - start));
-  if (!buffer->mapped) pm_vk_buffer_write(batch, self->program->device, buffer, start, packed, bytes);
-  pm_arena_destroy(batch);
+  pm_arena_destroy(arena);
+}
+
+/* Packing may write a few bytes at a time, which suits the cached memory that downloads get. */
+static void require_staging(layout *self) {
+  if (self->staging.buffer) return;
+  int64_t largest = 0;
+  for (int i = 0; i < self->buffer_bytes.count; i++) largest = pm_max(largest, self->buffer_bytes.items[i]);
+  self->staging = pm_vk_staging_create(self->scratch, self->program->device, largest, PM_VK_FOR_DOWNLOAD);
+}
+
+/* Neighbours go up together, since each transfer waits for the device. Returns where the next batch starts. */
+static int upload_batch(layout *self, int first) {
+  entry *const *entries = self->entries.items;
+  const pm_vk_buffer *home = entries[first]->home;
+  int64_t start = entries[first]->offset, bytes = 0;
+  if (home->mapped) {
+    pack_entry(self, entries[first], (char *)home->mapped + start);
+    return first + 1;
+  }
+  require_staging(self);
+  const pm_vk_buffer *stage = self->staging.buffer;
+  if (entries[first]->bytes > stage->bytes) {
+    upload_in_pieces(self, entries[first]);
+    return first + 1;
+  }
+  int end = first;
+  for (; end < self->entries.count && entries[end]->home == home; end++) {
+    int64_t place = entries[end]->offset - start;
+    if (place + entries[end]->bytes > stage->bytes) break;
+    pack_entry(self, entries[end], (char *)stage->mapped + place);
+    bytes = place + entries[end]->bytes;
+  }
+  pm_vk_staging_send(&self->staging, home, start, bytes);
   return end;
 }
 
 static void upload_buffers(pm_arena *arena, pm_arena *scratch, pm_thread_pool *pool, pm_vk_program *program) {
-  layout self = {.scratch = scratch, .program = program, .alignment = pm_vk_alignment(&program->device->limits)};
+  layout self = {
+      .scratch = scratch, .program = program, .pool = pool, .alignment = pm_vk_alignment(&program->device->limits)};
   const entry ***found = PM_NEW_ARRAY(scratch, const entry **, program->step_count);
   for (int k = 0; k < program->step_count; k++) found[k] = place_dispatch(&self, &program->steps[k].dispatch);
 
@@ -116,7 +153,7 @@ static void upload_buffers(pm_arena *arena, pm_arena *scratch, pm_thread_pool *p
   for (int i = 0; i < self.entries.count; i++) self.entries.items[i]->home = buffers[self.entries.items[i]->buffer];
   for (int next = 0; next < self.entries.count;) {
     pm_raise_if_cancelled(program->segment->options->cancel);
-    next = upload_batch(&self, pool, next);
+    next = upload_batch(&self, next);
   }
   for (int k = 0; k < program->step_count; k++) {
     pm_vk_step *step = &program->steps[k];
@@ -187,8 +224,9 @@ static void upload_textures(pm_arena *arena, pm_arena *scratch, pm_thread_pool *
   for (int i = 0; i < list.count; i++) {
     pm_raise_if_cancelled(program->segment->options->cancel);
     pm_arena *packing = pm_arena_child(scratch);
-    char *texels = PM_NEW_ARRAY(packing, char, pm_vk_texel_bytes(list.items[i].texture));
-    pm_vk_pack_operand(packing, pool, program->segment->options->evaluate, list.items[i].operand, texels);
+    int64_t bytes = pm_vk_texel_bytes(list.items[i].texture);
+    char *texels = pm_arena_data(packing, (size_t)bytes);
+    pm_vk_pack_operand(packing, pool, program->segment->options->evaluate, list.items[i].operand, texels, bytes);
     pm_vk_texture_write(&staging, list.items[i].texture, texels);
     pm_arena_destroy(packing);
   }

@@ -24,13 +24,6 @@ static void append_node(pm_text *key, const pm_node *node) {
   for (int i = 0; i < node->input_count; i++) append_node(key, node->inputs[i]);
 }
 
-/* A tied embedding's codes are such a copy both for its gather and for its product. */
-static bool is_plain_copy(const pm_value *value, const pm_vk_piece *piece) {
-  const pm_node *node = piece->node;
-  return node->primitive == PM_CONSTANT && node->dtype == value->representation.dtype &&
-         value->bytes->constant == pm_shape_count(&node->shape, NULL) * (int64_t)pm_dtype_size(node->dtype);
-}
-
 void pm_vk_describe_content(pm_text *key, const pm_vk_operand *operand) {
   const pm_value *value = operand->value;
   const pm_representation *stored = &value->representation;
@@ -41,7 +34,8 @@ void pm_vk_describe_content(pm_text *key, const pm_vk_operand *operand) {
   for (int i = 0; i < pieces.count; i++) {
     const pm_vk_piece *piece = &pieces.items[i];
     append_node(key, piece->node);
-    bool plain = is_plain_copy(value, piece);
+    /* A tied embedding's codes are such a copy both for its gather and for its product. */
+    bool plain = pm_vk_is_plain_copy(value, piece);
     append_numbers(key, &(int64_t){plain}, 1);
     if (plain) continue;
     append_numbers(

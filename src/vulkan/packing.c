@@ -6,7 +6,7 @@
 #include "base/checked.h"
 #include "graph/build.h"
 
-enum { TASK_ELEMENTS = 1 << 16 };
+enum { TASK_ELEMENTS = 1 << 16, TASK_BYTES = 1 << 18 };
 
 typedef struct packing {
   pm_vk_piece piece;
@@ -56,6 +56,29 @@ static void pack_piece(pm_arena *scratch, pm_thread_pool *pool, pm_evaluator *ev
   }
 }
 
+typedef struct copying {
+  char *target;
+  const char *source;
+  int64_t bytes;
+} copying;
+
+static void copy_task(void *user, int64_t task, int worker) {
+  (void)worker;
+  const copying *self = user;
+  int64_t start = task * TASK_BYTES;
+  memcpy(self->target + start, self->source + start, (size_t)pm_min(TASK_BYTES, self->bytes - start));
+}
+
+void pm_vk_copy_in_parallel(pm_thread_pool *pool, void *target, const void *source, int64_t bytes) {
+  pm_thread_pool_run(pool, pm_ceil_div(bytes, TASK_BYTES), copy_task, &(copying){target, source, bytes});
+}
+
+bool pm_vk_is_plain_copy(const pm_value *value, const pm_vk_piece *piece) {
+  const pm_node *node = piece->node;
+  return node->primitive == PM_CONSTANT && node->dtype == value->representation.dtype &&
+         value->bytes->constant == pm_shape_count(&node->shape, NULL) * (int64_t)pm_dtype_size(node->dtype);
+}
+
 pm_vk_piece_list pm_vk_pieces_of(pm_arena *arena, const pm_vk_operand *operand) {
   for (int i = 0; i < operand->pieces.count; i++) {
     pm_vk_piece *piece = &operand->pieces.items[i];
@@ -75,7 +98,13 @@ pm_vk_piece_list pm_vk_pieces_of(pm_arena *arena, const pm_vk_operand *operand) 
 }
 
 void pm_vk_pack_operand(pm_arena *scratch, pm_thread_pool *pool, pm_evaluator *evaluate, const pm_vk_operand *operand,
-                        char *target) {
+                        char *target, int64_t bytes) {
+  const pm_value *value = operand->value;
   pm_vk_piece_list pieces = pm_vk_pieces_of(scratch, operand);
-  for (int i = 0; i < pieces.count; i++) pack_piece(scratch, pool, evaluate, operand->value, pieces.items[i], target);
+  int64_t filled = 0;
+  for (int i = 0; i < pieces.count; i++)
+    filled += pm_shape_count(&pieces.items[i].node->shape, NULL) * (int64_t)pm_dtype_size(value->representation.dtype);
+  int64_t first_gap = filled == value->bytes->constant ? filled : 0;
+  memset(target + first_gap, 0, (size_t)(bytes - first_gap));
+  for (int i = 0; i < pieces.count; i++) pack_piece(scratch, pool, evaluate, value, pieces.items[i], target);
 }
