@@ -64,7 +64,8 @@ static const void *widen(const pm_backend *backend, pm_arena *arena, const pm_se
 static const char *kernel_source(pm_arena *arena, const pm_segment *segment, const pm_kernel *kernel) {
   if (!segment->program) return NULL;
   const pm_vk_limits *limits = &self_of(segment->backend)->device->limits;
-  return pm_vk_generate(arena, limits, kernel, pm_kernel_is_half(segment->options, kernel), PM_VK_USUAL).shader.source;
+  bool half = pm_kernel_is_half(segment->options, kernel);
+  return pm_vk_generate(arena, limits, kernel, half, PM_VK_USUAL, &(pm_table){.arena = arena}).shader.source;
 }
 
 static void *allocate(const pm_backend *backend, pm_arena *arena, size_t bytes) {

@@ -44,7 +44,7 @@ static void generate_scatter(pm_vk_writer *writer) {
 }
 
 pm_vk_dispatch pm_vk_generate(pm_arena *arena, const pm_vk_limits *limits, const pm_kernel *kernel, bool half_precision,
-                              pm_vk_variant variant) {
+                              pm_vk_variant variant, pm_table *sources) {
   static void (*const GENERATORS[])(pm_vk_writer *) = {[PM_KERNEL_MAP] = pm_vk_generate_map,
                                                        [PM_KERNEL_ROW] = pm_vk_generate_row,
                                                        [PM_KERNEL_MATMUL] = pm_vk_generate_matmul,
@@ -59,5 +59,5 @@ pm_vk_dispatch pm_vk_generate(pm_arena *arena, const pm_vk_limits *limits, const
   writer->variant = variant;
   if (variant == PM_VK_ADDRESSED) writer->dispatch.reach = PM_VK_BY_ADDRESS;
   GENERATORS[kernel->kind](writer);
-  return pm_vk_writer_finish(writer);
+  return pm_vk_writer_finish(writer, sources);
 }

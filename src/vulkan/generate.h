@@ -11,8 +11,9 @@ enum { PM_VK_ROW_PIECE = 1024 };
 
 /* NULL if pm_vk_generate takes the kernel, and else the reason. */
 const char *pm_vk_refusal(pm_arena *arena, const pm_vk_limits *limits, const pm_kernel *kernel);
+/* Kernels that are generated into one arena may share `sources`, and equal ones then share their text. */
 pm_vk_dispatch pm_vk_generate(pm_arena *arena, const pm_vk_limits *limits, const pm_kernel *kernel, bool half_precision,
-                              pm_vk_variant variant);
+                              pm_vk_variant variant, pm_table *sources);
 
 void pm_vk_generate_map(pm_vk_writer *writer);
 void pm_vk_generate_row(pm_vk_writer *writer);

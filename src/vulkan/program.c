@@ -67,17 +67,17 @@ static void keep_steps(pm_arena *arena, pm_arena *scratch, pm_vk_program *progra
   gather_ceilings(arena, scratch, program);
 }
 
-static pm_vk_dispatch generate_step(pm_arena *scratch, const pm_vk_program *program, int step, pm_vk_variant variant) {
+static pm_vk_dispatch generate_step(pm_table *sources, const pm_vk_program *program, int step, pm_vk_variant variant) {
   const pm_kernel *kernel = program->segment->kernels.items[step];
-  return pm_vk_generate(scratch, &program->device->limits, kernel, pm_kernel_is_half(program->segment->options, kernel),
-                        variant);
+  return pm_vk_generate(sources->arena, &program->device->limits, kernel,
+                        pm_kernel_is_half(program->segment->options, kernel), variant, sources);
 }
 
 /* A software driver would spend longer on compiling it than it could save. */
-static pm_vk_step *generate_tall(pm_arena *arena, pm_arena *scratch, const pm_vk_program *program, int step) {
+static pm_vk_step *generate_tall(pm_arena *arena, pm_table *sources, const pm_vk_program *program, int step) {
   const pm_vk_dispatch *usual = &program->steps[step].dispatch;
   if (!usual->tall_excess || program->device->limits.emulated) return NULL;
-  pm_vk_step tall = {.dispatch = generate_step(scratch, program, step, PM_VK_TALL)};
+  pm_vk_step tall = {.dispatch = generate_step(sources, program, step, PM_VK_TALL)};
   bool same_bindings = tall.dispatch.shader.binding_count == usual->shader.binding_count;
   return same_bindings ? pm_arena_copy(arena, &tall, sizeof tall) : NULL;
 }
@@ -92,6 +92,7 @@ static bool has_textures(const pm_vk_dispatch *dispatch) {
 const pm_vk_program *pm_vk_program_create(pm_arena *arena, const pm_vk_device *device, pm_thread_pool *pool,
                                           pm_segment *segment) {
   pm_arena *scratch = pm_arena_child(arena);
+  pm_table sources = {.arena = scratch};
   int count = segment->kernels.count;
   pm_vk_program *program = PM_NEW(arena, pm_vk_program);
   *program = (pm_vk_program){.device = device,
@@ -101,8 +102,8 @@ const pm_vk_program *pm_vk_program_create(pm_arena *arena, const pm_vk_device *d
                              .symbol_count = pm_symbol_count(segment->region->graph->pool)};
   for (int k = 0; k < count; k++) {
     pm_vk_step *step = &program->steps[k];
-    step->dispatch = generate_step(scratch, program, k, PM_VK_USUAL);
-    step->tall = generate_tall(arena, scratch, program, k);
+    step->dispatch = generate_step(&sources, program, k, PM_VK_USUAL);
+    step->tall = generate_tall(arena, &sources, program, k);
     step->first_site = program->bounds.count + 1;
     for (int i = 0; i < step->dispatch.bounds.count; i++)
       PM_PUSH(arena, &program->bounds, step->dispatch.bounds.items[i]);
@@ -140,11 +141,12 @@ const pm_vk_program *pm_vk_program_widen(pm_arena *arena, pm_thread_pool *pool, 
   for (int k = 0; k < narrow->step_count; k++) helps |= may_be_outgrown(&narrow->steps[k].dispatch);
   if (!helps || !narrow->device->limits.addresses) return NULL;
   pm_arena *scratch = pm_arena_child(arena);
+  pm_table sources = {.arena = scratch};
   pm_vk_program *program = pm_arena_copy(arena, narrow, sizeof *narrow);
   program->steps = pm_arena_copy(arena, narrow->steps, (size_t)narrow->step_count * sizeof *narrow->steps);
   for (int k = 0; k < program->step_count; k++) {
     if (!may_be_outgrown(&program->steps[k].dispatch)) continue;
-    program->steps[k].dispatch = generate_step(scratch, program, k, PM_VK_ADDRESSED);
+    program->steps[k].dispatch = generate_step(&sources, program, k, PM_VK_ADDRESSED);
     program->steps[k].tall = NULL;
     PM_ASSERT(program->steps[k].dispatch.operands.count == narrow->steps[k].dispatch.operands.count);
   }

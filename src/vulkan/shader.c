@@ -15,7 +15,7 @@ pm_vk_writer *pm_vk_writer_create(pm_arena *arena, const pm_vk_limits *limits, c
   pm_vk_writer *writer = PM_NEW(arena, pm_vk_writer);
   *writer = (pm_vk_writer){.arena = arena, .limits = limits, .kernel = kernel, .half_precision = half_precision};
   writer->pool = kernel->parts.items[0].stores.items[0].value->bytes->pool;
-  writer->exprs.arena = writer->defines.arena = writer->accessors.arena = writer->templates.arena = arena;
+  writer->exprs.arena = writer->defines.arena = writer->accessors.arena = arena;
   return writer;
 }
 
@@ -74,7 +74,7 @@ void pm_vk_use_matrices(pm_vk_writer *writer) {
 }
 
 void pm_vk_add_template(pm_vk_writer *writer, const char *name) {
-  pm_text_printf(&writer->templates, "\n%s", pm_vk_glsl(name));
+  PM_PUSH(writer->arena, &writer->templates, name);
   writer->dispatch.shader.name = name;
 }
 
@@ -168,34 +168,57 @@ static void write_header(pm_text *source, const pm_vk_writer *writer) {
   pm_text_printf(source, "layout(local_size_x = WORKGROUP) in;\n\n");
 }
 
-static const char *join_library(const pm_vk_writer *writer) {
-  pm_text library = {.arena = writer->arena};
-  pm_text_printf(&library, "\n%s", pm_vk_glsl("numbers"));
-  if (writer->uses_functions) pm_text_printf(&library, "\n%s", pm_vk_glsl("functions"));
-  if (writer->uses_int64) pm_text_printf(&library, "\n%s", pm_vk_glsl("int64"));
+static pm_string_list list_libraries(const pm_vk_writer *writer) {
+  pm_string_list names = {0};
+  PM_PUSH(writer->arena, &names, "numbers");
+  if (writer->uses_functions) PM_PUSH(writer->arena, &names, "functions");
+  if (writer->uses_int64) PM_PUSH(writer->arena, &names, "int64");
   static const char *const FLOAT64_SOURCES[] = {"float64_bits", "float64", "float64_functions"};
   for (int i = 0; i < PM_COUNT_OF(FLOAT64_SOURCES); i++) {
-    if (i < (int)writer->float64_use) pm_text_printf(&library, "\n%s", pm_vk_glsl(FLOAT64_SOURCES[i]));
+    if (i < (int)writer->float64_use) PM_PUSH(writer->arena, &names, FLOAT64_SOURCES[i]);
   }
-  if (pm_vk_is_wide(writer)) pm_text_printf(&library, "\n%s", pm_vk_glsl("wide"));
-  if (writer->dispatch.bounds.count) pm_text_printf(&library, "\n%s", pm_vk_glsl("bound"));
-  return library.data;
+  if (pm_vk_is_wide(writer)) PM_PUSH(writer->arena, &names, "wide");
+  if (writer->dispatch.bounds.count) PM_PUSH(writer->arena, &names, "bound");
+  return names;
 }
 
-pm_vk_dispatch pm_vk_writer_finish(pm_vk_writer *writer) {
+/* Adds the library and the kernel's own code to the header. */
+static char *complete_source(const pm_vk_writer *writer, pm_text source) {
+  pm_text library = {.arena = writer->arena}, own = {.arena = writer->arena};
+  pm_string_list names = list_libraries(writer);
+  for (int i = 0; i < names.count; i++) pm_text_printf(&library, "\n%s", pm_vk_glsl(names.items[i]));
+  pm_text_printf(&own, "%s", pm_text_string(&writer->accessors));
+  for (int i = 0; i < writer->templates.count; i++)
+    pm_text_printf(&own, "\n%s", pm_vk_glsl(writer->templates.items[i]));
+  const char *callers = pm_format(writer->arena, "%s%s", source.data, own.data);
+  pm_text_printf(&source, "\n// ---- Library ----\n\n");
+  pm_vk_append_called(&source, library.data, callers);
+  pm_text_printf(&source, "\n// ---- The kernel ----\n%s", own.data);
+  return source.data;
+}
+
+/* Most of a model's kernels repeat an earlier layer's, and pruning the library takes longer than all the rest. */
+static const char *find_source(const pm_vk_writer *writer, pm_text header, pm_table *sources) {
+  pm_text key = {.arena = pm_arena_child(writer->arena)};
+  pm_text_append(&key, pm_text_string(&writer->accessors), writer->accessors.length + 1);
+  pm_text_append(&key, header.data, header.length + 1);
+  pm_string_list names = list_libraries(writer);
+  for (int i = 0; i < names.count; i++) pm_text_printf(&key, "%s ", names.items[i]);
+  for (int i = 0; i < writer->templates.count; i++) pm_text_printf(&key, "%s ", writer->templates.items[i]);
+  void **source = pm_table_slot(sources, key.data, key.length);
+  pm_arena_destroy(key.arena);
+  if (!*source) *source = complete_source(writer, header);
+  return *source;
+}
+
+pm_vk_dispatch pm_vk_writer_finish(pm_vk_writer *writer, pm_table *sources) {
   pm_vk_shader *shader = &writer->dispatch.shader;
   if (shader->uses_subgroups && shader->workgroup_size % writer->limits->subgroup_size) shader->uses_subgroups = false;
   pm_vk_assign_bindings(writer);
   add_ceilings(writer);
-  pm_text source = {.arena = writer->arena};
-  write_header(&source, writer);
-  pm_vk_write_declarations(&source, writer);
-  const char *own =
-      pm_format(writer->arena, "%s%s", pm_text_string(&writer->accessors), pm_text_string(&writer->templates));
-  const char *callers = pm_format(writer->arena, "%s%s", source.data, own);
-  pm_text_printf(&source, "\n// ---- Library ----\n\n");
-  pm_vk_append_called(&source, join_library(writer), callers);
-  pm_text_printf(&source, "\n// ---- The kernel ----\n%s", own);
-  shader->source = source.data;
+  pm_text header = {.arena = writer->arena};
+  write_header(&header, writer);
+  pm_vk_write_declarations(&header, writer);
+  shader->source = find_source(writer, header, sources);
   return writer->dispatch;
 }

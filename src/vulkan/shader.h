@@ -3,6 +3,7 @@
 #ifndef PM_VULKAN_SHADER_H
 #define PM_VULKAN_SHADER_H
 
+#include "base/table.h"
 #include "plan/expr.h"
 #include "vulkan/pipeline.h"
 #include "vulkan/reach.h"
@@ -85,8 +86,9 @@ typedef struct pm_vk_writer {
   pm_index_pool *pool;
   pm_expr_pool exprs;
   pm_vk_dispatch dispatch;
-  pm_text defines, accessors, templates;
-  PM_LIST(int) symbols; /* the shader's size s<i> is the graph's symbol symbols[i] */
+  pm_text defines, accessors;
+  pm_string_list templates; /* their names */
+  PM_LIST(int) symbols;     /* the shader's size s<i> is the graph's symbol symbols[i] */
   bool uses_int64, uses_functions, uses_matrices, uses_integer_dots;
   pm_vk_float64_use float64_use;
 } pm_vk_writer;
@@ -118,7 +120,7 @@ int pm_vk_operand_number(pm_vk_writer *writer, pm_value *value, bool written);
 
 /* The most operands that a kernel with shared bindings can have. */
 int pm_vk_most_shared_operands(const pm_vk_limits *limits);
-/* Assigns the bindings and joins the source. */
-pm_vk_dispatch pm_vk_writer_finish(pm_vk_writer *writer);
+/* Assigns the bindings and joins the source, unless `sources` has it from an earlier writer with the same arena. */
+pm_vk_dispatch pm_vk_writer_finish(pm_vk_writer *writer, pm_table *sources);
 
 #endif

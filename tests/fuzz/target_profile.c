@@ -41,7 +41,8 @@ static bool weights_fit_texture(const pm_backend *backend, const pm_kernel *kern
 static const void *compile(const pm_backend *backend, pm_arena *arena, pm_segment *segment) {
   for (int k = 0; k < segment->kernels.count; k++) {
     const pm_kernel *kernel = segment->kernels.items[k];
-    (void)pm_vk_generate(arena, limits_of(backend), kernel, pm_kernel_is_half(segment->options, kernel), PM_VK_USUAL);
+    (void)pm_vk_generate(arena, limits_of(backend), kernel, pm_kernel_is_half(segment->options, kernel), PM_VK_USUAL,
+                         &(pm_table){.arena = arena});
   }
   return NULL;
 }
