@@ -103,6 +103,33 @@ static bool choose_cuts(pm_vk_workspace *workspace, const int64_t *symbols) {
   return changed;
 }
 
+void pm_vk_prepare_spare_recording(pm_vk_workspace *workspace) {
+  const pm_vk_program *program = workspace->program;
+  bool has_variants = false;
+  for (int k = 0; k < program->step_count; k++) has_variants |= program->steps[k].tall != NULL;
+  if (!has_variants) return;
+  for (int i = 0; i < workspace->launches.count; i++)
+    PM_PUSH(workspace->arena, &workspace->spare.launches, workspace->launches.items[i]);
+  pm_vk_submission first = {pm_vk_commands_create(workspace->arena, program->device, 1)};
+  PM_PUSH(workspace->arena, &workspace->spare.submissions, first);
+}
+
+static bool variants_suit(const pm_vk_workspace *workspace, const int64_t *symbols) {
+  for (int i = 0; i < workspace->launches.count; i++) {
+    const pm_vk_launch *launch = &workspace->launches.items[i];
+    if (launch->variant != pm_vk_step_for(&workspace->program->steps[launch->step], symbols)) return false;
+  }
+  return true;
+}
+
+static void swap_recordings(pm_vk_workspace *workspace) {
+  struct pm_vk_recording spare = workspace->spare;
+  workspace->spare = (struct pm_vk_recording){workspace->launches, workspace->submissions, workspace->submission_count};
+  workspace->launches = spare.launches;
+  workspace->submissions = spare.submissions;
+  workspace->submission_count = spare.submission_count;
+}
+
 /* Returns whether any differs from the one that is recorded. */
 static bool choose_variants(pm_vk_workspace *workspace, const int64_t *symbols) {
   bool changed = false;
@@ -208,6 +235,7 @@ static void record_start(const recorder *self) {
 void pm_vk_record_steps(pm_vk_workspace *workspace, const int64_t *symbols) {
   static const int64_t NO_SYMBOLS[1];
   if (!symbols) symbols = NO_SYMBOLS;
+  if (workspace->submission_count && !variants_suit(workspace, symbols)) swap_recordings(workspace);
   bool other_variants = choose_variants(workspace, symbols);
   if (!choose_cuts(workspace, symbols) && !other_variants) return;
   workspace->submission_count = 0;
@@ -224,6 +252,6 @@ void pm_vk_record_steps(pm_vk_workspace *workspace, const int64_t *symbols) {
 void pm_vk_set_pace(pm_vk_workspace *workspace, pm_vk_pace pace, const int64_t *symbols) {
   if (pace == workspace->pace && workspace->submission_count) return;
   workspace->pace = pace;
-  workspace->submission_count = 0;
+  workspace->submission_count = workspace->spare.submission_count = 0;
   pm_vk_record_steps(workspace, symbols);
 }

@@ -48,6 +48,7 @@ pm_vk_workspace *pm_vk_workspace_create(pm_arena *arena, const pm_vk_program *pr
     scratch_bytes = pm_max(scratch_bytes, program->steps[k].dispatch.scratch_bytes);
   if (scratch_bytes) workspace->scratch = pm_vk_buffer_create(arena, device, scratch_bytes, PM_VK_ON_DEVICE);
   pm_vk_prepare_launches(workspace);
+  pm_vk_prepare_spare_recording(workspace);
   return workspace;
 }
 

@@ -24,6 +24,8 @@ typedef struct pm_vk_submission {
   int first_step, end_step;       /* it has all or part of these */
 } pm_vk_submission;
 
+typedef PM_LIST(pm_vk_submission) pm_vk_submission_list;
+
 typedef struct pm_vk_workspace {
   pm_arena *arena;
   const pm_vk_program *program;
@@ -37,8 +39,15 @@ typedef struct pm_vk_workspace {
   const pm_vk_buffer *spill, *scratch; /* NULL unless a step needs them */
   pm_vk_launch_list launches;
   /* The first `submission_count` run the steps, one after another. */
-  PM_LIST(pm_vk_submission) submissions;
+  pm_vk_submission_list submissions;
   int submission_count;
+  /* The same three for the variants that were in use before, since long and short calls often take turns. It has no
+   * launches if no step has a variant. */
+  struct pm_vk_recording {
+    pm_vk_launch_list launches;
+    pm_vk_submission_list submissions;
+    int submission_count;
+  } spare;
   pm_vk_pace pace;
   const pm_vk_timer *timer; /* for PM_VK_TIMED */
 } pm_vk_workspace;
@@ -53,6 +62,8 @@ void pm_vk_workspace_set_sizes(pm_vk_workspace *workspace, const int64_t *symbol
 
 /* Sets `homes` and `textures` for the values that are neither constant nor resident. */
 void pm_vk_house_values(pm_vk_workspace *workspace);
+/* Sets `spare`, so that a call with other variants allocates nothing. */
+void pm_vk_prepare_spare_recording(pm_vk_workspace *workspace);
 /* Makes the submissions suit these sizes. They expect transfers before the first and after the last. */
 void pm_vk_record_steps(pm_vk_workspace *workspace, const int64_t *symbols);
 /* Records the steps again if they have another pace. */
