@@ -28,6 +28,18 @@ uint64_t pm_hash(const void *data, size_t bytes, uint64_t seed) {
   return mix(hash ^ word);
 }
 
+/* Quicker than pm_hash, whose results are kept in files. */
+static uint64_t hash_key(const char *key, size_t bytes) {
+  uint64_t hash = bytes, word = 0;
+  for (; bytes >= sizeof word; bytes -= sizeof word, key += sizeof word) {
+    memcpy(&word, key, sizeof word);
+    hash = ((hash << 29 | hash >> 35) ^ word) * 0x9e3779b97f4a7c15U;
+  }
+  word = 0;
+  for (size_t i = 0; i < bytes; i++) word = word << 8 | (uint8_t)key[i];
+  return mix(mix(hash) ^ word);
+}
+
 static entry *lookup(const pm_table *table, const void *key, size_t key_bytes, uint64_t hash) {
   if (!table->bucket_count) return NULL;
   for (entry *candidate = table->buckets[hash & (table->bucket_count - 1)]; candidate; candidate = candidate->next) {
@@ -57,12 +69,12 @@ static void grow(pm_table *table) {
 }
 
 void *pm_table_find(const pm_table *table, const void *key, size_t key_bytes) {
-  entry *found = lookup(table, key, key_bytes, pm_hash(key, key_bytes, 0));
+  entry *found = lookup(table, key, key_bytes, hash_key(key, key_bytes));
   return found ? found->value : NULL;
 }
 
 void **pm_table_slot(pm_table *table, const void *key, size_t key_bytes) {
-  uint64_t hash = pm_hash(key, key_bytes, 0);
+  uint64_t hash = hash_key(key, key_bytes);
   entry *found = lookup(table, key, key_bytes, hash);
   if (found) return &found->value;
   if (table->count >= table->bucket_count) grow(table);

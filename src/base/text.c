@@ -23,12 +23,17 @@ void pm_text_append(pm_text *text, const char *data, size_t length) {
 
 void pm_text_vprintf(pm_text *text, const char *format, va_list arguments) {
   PM_ASSERT(format);
-  va_list measured;
-  va_copy(measured, arguments);
-  int length = vsnprintf(NULL, 0, format, measured);
-  va_end(measured);
+  /* Most pieces fit the room that is left, and are formatted only once. */
+  size_t room = text->capacity - text->length;
+  va_list attempt;
+  va_copy(attempt, arguments);
+  int length = vsnprintf(room ? text->data + text->length : NULL, room, format, attempt);
+  va_end(attempt);
   PM_ASSERT(length >= 0);
-  (void)vsnprintf(reserve(text, (size_t)length), (size_t)length + 1, format, arguments);
+  if ((size_t)length >= room) {
+    if (room) text->data[text->length] = '\0';
+    (void)vsnprintf(reserve(text, (size_t)length), (size_t)length + 1, format, arguments);
+  }
   text->length += (size_t)length;
 }
 

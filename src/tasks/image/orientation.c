@@ -51,6 +51,10 @@ pm_pixels pm_pixels_upright(pm_arena *arena, pm_pixels stored, int orientation) 
                                  : pm_pixels_create(arena, stored.width, stored.height);
   for (int y = 0; y < stored.height; y++) {
     int down = from_bottom ? stored.height - 1 - y : y;
+    if (!transposed && !from_right) {
+      memcpy(pm_pixel_at(upright, 0, down), pm_pixel_at(stored, 0, y), upright.row_bytes);
+      continue;
+    }
     for (int x = 0; x < stored.width; x++) {
       int across = from_right ? stored.width - 1 - x : x;
       uint8_t *target = transposed ? pm_pixel_at(upright, down, across) : pm_pixel_at(upright, across, down);
