@@ -124,8 +124,8 @@ struct pm_backend {
   /* The kernel's generated code. It may add to the graph's pool of indices. NULL if the back end generates none. */
   const char *(*kernel_source)(pm_arena *arena, const pm_segment *segment, const pm_kernel *kernel);
 
-  /* Device memory, for a back end that has its own. It lives as long as `arena`, and starts as zeros. */
-  void *(*allocate)(const pm_backend *backend, pm_arena *arena, size_t bytes);
+  /* Pieces of device memory, for a back end that has its own. They live as long as `arena`, and start as zeros. */
+  void (*allocate)(const pm_backend *backend, pm_arena *arena, const size_t *bytes, int count, void **out_memory);
   /* Memory that the device can copy to, and that the host reads quickly. Empty if there is none. May be NULL. */
   pm_memory (*allocate_shared)(const pm_backend *backend, pm_arena *arena, size_t bytes);
   void (*write)(const pm_backend *backend, void *device_memory, const void *data, size_t bytes);

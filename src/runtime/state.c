@@ -92,14 +92,24 @@ static pm_status replace_states(pm_context *context, const void *elements) {
 
 void pm_states_create(pm_context *context) {
   const pm_model *model = context->model;
-  context->states = PM_NEW_ARRAY(context->arena, pm_memory, model->graph->states.count);
-  for (int i = 0; i < model->graph->states.count; i++) {
+  const pm_backend *owner = pm_device_memory_owner(model->device);
+  int count = model->graph->states.count, on_device = 0;
+  size_t *sizes = PM_NEW_ARRAY(context->arena, size_t, count);
+  void **pieces = PM_NEW_ARRAY(context->arena, void *, count);
+  context->states = PM_NEW_ARRAY(context->arena, pm_memory, count);
+  for (int i = 0; i < count; i++) {
+    size_t bytes = context->states[i].bytes = bytes_of(&model->graph->states.items[i]);
+    if (owner && !model->states_on_host[i]) sizes[on_device++] = bytes ? bytes : 1;
+  }
+  if (on_device) owner->allocate(owner, context->arena, sizes, on_device, pieces);
+  for (int i = 0; i < count; i++) {
     const pm_state *state = &model->graph->states.items[i];
-    size_t bytes = bytes_of(state);
-    bool on_host = model->states_on_host[i] || !pm_device_memory_owner(model->device);
     pm_memory *memory = &context->states[i];
-    *memory = on_host ? (pm_memory){.host = pm_zeros_allocate(context->arena, bytes), .bytes = bytes}
-                      : pm_memory_allocate(context->arena, model->device, PM_ON_DEVICE, bytes);
+    if (owner && !model->states_on_host[i]) {
+      memory->device = *pieces++;
+    } else {
+      memory->host = pm_zeros_allocate(context->arena, memory->bytes);
+    }
     if (state->initial) pm_memory_write(model->device, memory, state->initial);
   }
 }

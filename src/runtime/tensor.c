@@ -9,8 +9,10 @@
 
 pm_memory pm_memory_allocate(pm_arena *arena, const pm_device *device, pm_location location, size_t bytes) {
   const pm_backend *owner = location == PM_ON_DEVICE ? pm_device_memory_owner(device) : NULL;
-  if (owner) return (pm_memory){.device = owner->allocate(owner, arena, bytes ? bytes : 1), .bytes = bytes};
-  return (pm_memory){.host = pm_arena_data(arena, bytes), .bytes = bytes};
+  if (!owner) return (pm_memory){.host = pm_arena_data(arena, bytes), .bytes = bytes};
+  pm_memory memory = {.bytes = bytes};
+  owner->allocate(owner, arena, &(size_t){bytes ? bytes : 1}, 1, &memory.device);
+  return memory;
 }
 
 void pm_memory_write(const pm_device *device, const pm_memory *memory, const void *data) {

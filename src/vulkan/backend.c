@@ -68,11 +68,13 @@ static const char *kernel_source(pm_arena *arena, const pm_segment *segment, con
   return pm_vk_generate(arena, limits, kernel, half, PM_VK_USUAL, &(pm_table){.arena = arena}).shader.source;
 }
 
-static void *allocate(const pm_backend *backend, pm_arena *arena, size_t bytes) {
+static void allocate(const pm_backend *backend, pm_arena *arena, const size_t *bytes, int count, void **out_memory) {
   const pm_vk_device *device = self_of(backend)->device;
-  const pm_vk_buffer *buffer = pm_vk_buffer_create(arena, device, (int64_t)bytes, PM_VK_ON_DEVICE);
-  pm_vk_buffer_clear(device, buffer);
-  return (void *)buffer;
+  pm_vk_buffer **buffers = pm_vk_buffers_create(arena, device, bytes, count);
+  for (int i = 0; i < count; i++) {
+    pm_vk_buffer_clear(device, buffers[i]);
+    out_memory[i] = buffers[i];
+  }
 }
 
 /* Where the host reads the device's own memory quickly, results need no staging anyway. */

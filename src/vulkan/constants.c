@@ -4,8 +4,6 @@
 #include "vulkan/packing.h"
 #include "vulkan/program.h"
 
-enum { ALLOCATION_BYTES = 1 << 28 };
-
 /* Where the model's programs keep what they have made of these operands. */
 static void **find_uploaded(pm_arena *scratch, const pm_vk_program *program, const pm_vk_operand *const *operands,
                             int count) {
@@ -45,7 +43,7 @@ static entry *place_together(layout *self, const pm_vk_operand *const *operands,
     total += pm_round_up(entries[i].bytes, self->alignment);
   }
   int last = self->buffer_bytes.count - 1;
-  if (last < 0 || self->buffer_bytes.items[last] + total > ALLOCATION_BYTES) {
+  if (last < 0 || self->buffer_bytes.items[last] + total > PM_VK_SHARED_ALLOCATION_BYTES) {
     PM_PUSH(self->scratch, &self->buffer_bytes, 0);
     last++;
   }
@@ -197,7 +195,7 @@ static texture_list create_textures(pm_arena *arena, pm_arena *scratch, pm_vk_pr
 
 /* Gives one allocation to as many as fill it. Returns where the next starts. */
 static int bind_textures(pm_arena *arena, const pm_vk_device *device, texture_list list, int first) {
-  int64_t bytes = 0, most = pm_min(ALLOCATION_BYTES, device->limits.allocation_bytes);
+  int64_t bytes = 0, most = pm_min(PM_VK_SHARED_ALLOCATION_BYTES, device->limits.allocation_bytes);
   uint32_t types = UINT32_MAX;
   int end = first;
   for (; end < list.count; end++) {

@@ -105,29 +105,64 @@ static VkBuffer create_handle(pm_arena *arena, const pm_vk_device *device, int64
   return *handle;
 }
 
-static const pm_vk_buffer *create_buffer(pm_arena *arena, const pm_vk_device *device, int64_t bytes,
-                                         pm_vk_memory_use use, uint32_t types) {
+static bool is_addressed(const pm_vk_device *device, pm_vk_memory_use use) {
+  return device->limits.addresses && (use == PM_VK_ON_DEVICE || use == PM_VK_FOR_WEIGHTS);
+}
+
+static pm_vk_buffer *create_unbound(pm_arena *arena, const pm_vk_device *device, int64_t bytes, bool addressed,
+                                    VkMemoryRequirements *out_needs) {
   static _Atomic uint64_t last_serial;
-  const pm_vk_functions *vk = &device->vk;
   PM_ASSERT(bytes >= 0);
   require_allocatable(device, bytes);
   pm_vk_buffer *buffer = PM_NEW(arena, pm_vk_buffer);
   buffer->bytes = pm_round_up(pm_max(bytes, 1), 16);
   buffer->serial = atomic_fetch_add(&last_serial, 1) + 1;
-
-  bool addressed = device->limits.addresses && (use == PM_VK_ON_DEVICE || use == PM_VK_FOR_WEIGHTS);
-  VkMemoryRequirements needs;
-  buffer->handle = create_handle(arena, device, buffer->bytes, addressed, &needs);
-  memory_type type = find_memory_type(device, needs.memoryTypeBits & types, wishes_for(device, use));
-  buffer->memory = allocate(arena, device, needs.size, type, addressed);
-  buffer->mapped = buffer->memory->mapped;
-  pm_vk_check(vk->BindBufferMemory(device->handle, buffer->handle, buffer->memory->handle, 0),
-              "give a buffer its memory");
-  if (addressed) {
-    VkBufferDeviceAddressInfoKHR which = {VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO_KHR, .buffer = buffer->handle};
-    buffer->address = vk->GetBufferDeviceAddressKHR(device->handle, &which);
-  }
+  buffer->handle = create_handle(arena, device, buffer->bytes, addressed, out_needs);
   return buffer;
+}
+
+static void bind_buffer(const pm_vk_device *device, pm_vk_buffer *buffer, const pm_vk_memory *memory, int64_t offset,
+                        bool addressed) {
+  buffer->memory = memory;
+  buffer->mapped = memory->mapped ? (char *)memory->mapped + offset : NULL;
+  pm_vk_check(device->vk.BindBufferMemory(device->handle, buffer->handle, memory->handle, (VkDeviceSize)offset),
+              "give a buffer its memory");
+  if (!addressed) return;
+  VkBufferDeviceAddressInfoKHR which = {VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO_KHR, .buffer = buffer->handle};
+  buffer->address = device->vk.GetBufferDeviceAddressKHR(device->handle, &which);
+}
+
+static const pm_vk_buffer *create_buffer(pm_arena *arena, const pm_vk_device *device, int64_t bytes,
+                                         pm_vk_memory_use use, uint32_t types) {
+  bool addressed = is_addressed(device, use);
+  VkMemoryRequirements needs;
+  pm_vk_buffer *buffer = create_unbound(arena, device, bytes, addressed, &needs);
+  memory_type type = find_memory_type(device, needs.memoryTypeBits & types, wishes_for(device, use));
+  bind_buffer(device, buffer, allocate(arena, device, needs.size, type, addressed), 0, addressed);
+  return buffer;
+}
+
+/* Buffers of one usage allow the same types and have the same alignment. */
+pm_vk_buffer **pm_vk_buffers_create(pm_arena *arena, const pm_vk_device *device, const size_t *bytes, int count) {
+  bool addressed = is_addressed(device, PM_VK_ON_DEVICE);
+  pm_vk_buffer **buffers = PM_NEW_ARRAY(arena, pm_vk_buffer *, count);
+  VkMemoryRequirements *needs = PM_NEW_ARRAY(arena, VkMemoryRequirements, count);
+  int64_t *offsets = PM_NEW_ARRAY(arena, int64_t, count);
+  for (int i = 0; i < count; i++) buffers[i] = create_unbound(arena, device, (int64_t)bytes[i], addressed, &needs[i]);
+  int64_t most = pm_min(PM_VK_SHARED_ALLOCATION_BYTES, device->limits.allocation_bytes);
+  for (int first = 0, end = 0; first < count; first = end) {
+    int64_t total = 0;
+    for (; end < count; end++) {
+      offsets[end] = pm_round_up(total, (int64_t)needs[end].alignment);
+      if (end > first && offsets[end] + (int64_t)needs[end].size > most) break;
+      total = offsets[end] + (int64_t)needs[end].size;
+    }
+    memory_type type = find_memory_type(device, needs[first].memoryTypeBits, wishes_for(device, PM_VK_ON_DEVICE));
+    const pm_vk_memory *memory = allocate(arena, device, (VkDeviceSize)total, type, addressed);
+    for (int i = first; i < end; i++)
+      bind_buffer(device, buffers[i], pm_arena_copy(arena, memory, sizeof *memory), offsets[i], addressed);
+  }
+  return buffers;
 }
 
 const pm_vk_buffer *pm_vk_buffer_create(pm_arena *arena, const pm_vk_device *device, int64_t bytes,

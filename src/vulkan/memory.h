@@ -21,7 +21,7 @@ typedef struct pm_vk_memory {
  * multiple of 16 above 0. */
 typedef struct pm_vk_buffer {
   VkBuffer handle;
-  const pm_vk_memory *memory; /* its own, which it fills */
+  const pm_vk_memory *memory; /* no other buffer has this pointer, so it tells whose bytes may overlap */
   int64_t bytes;
   void *mapped;
   uint64_t address; /* on the device, if it has addresses */
@@ -30,6 +30,11 @@ typedef struct pm_vk_buffer {
 
 const pm_vk_buffer *pm_vk_buffer_create(pm_arena *arena, const pm_vk_device *device, int64_t bytes,
                                         pm_vk_memory_use use);
+
+/* Allocating is slow, and devices allow few allocations, so long-lived data shares them up to this size. */
+enum { PM_VK_SHARED_ALLOCATION_BYTES = 1 << 28 };
+/* Buffers on the device, in shared allocations. */
+pm_vk_buffer **pm_vk_buffers_create(pm_arena *arena, const pm_vk_device *device, const size_t *bytes, int count);
 
 /* `types` has a bit for each memory type that some textures can lie in. */
 const pm_vk_memory *pm_vk_texture_memory_create(pm_arena *arena, const pm_vk_device *device, int64_t bytes,

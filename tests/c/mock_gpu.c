@@ -73,10 +73,12 @@ static void run(void *user, const pm_segment_call *call) {
                            &(pm_segment_call){call->symbols, self->inputs, self->outputs, call->cancel});
 }
 
-static void *allocate(const pm_backend *backend, pm_arena *arena, size_t bytes) {
+static void allocate(const pm_backend *backend, pm_arena *arena, const size_t *bytes, int count, void **out_memory) {
   (void)backend;
-  void *elements = pm_arena_array(arena, bytes, 1);
-  return pm_arena_copy(arena, (const void *)&elements, sizeof elements);
+  for (int i = 0; i < count; i++) {
+    void *elements = pm_arena_array(arena, bytes[i], 1);
+    out_memory[i] = pm_arena_copy(arena, (const void *)&elements, sizeof elements);
+  }
 }
 
 static void write_memory(const pm_backend *backend, void *handle, const void *data, size_t bytes) {

@@ -26,6 +26,26 @@ static void buffers_keep_more_than_one_staging_piece(pm_arena *arena) {
   assert_memory_equal(received, "\0\0\0\0", 4);
 }
 
+static void buffers_made_together_share_allocations_and_no_bytes(pm_arena *arena) {
+  enum { COUNT = 4, MOST = 3000 };
+  static const size_t bytes[COUNT] = {1, 1001, MOST, 17};
+  static uint8_t sent[MOST], received[MOST];
+  pm_vk_device *device = (pm_vk_device *)open_best_device(arena, NULL);
+  device->limits.allocation_bytes = 4000;
+  for (int round = 0; round < 2; round++, device->limits.shares_host_memory = false) {
+    pm_vk_buffer **buffers = pm_vk_buffers_create(arena, device, bytes, COUNT);
+    assert_true(buffers[0]->memory->handle == buffers[1]->memory->handle);
+    assert_true(buffers[1]->memory->handle != buffers[2]->memory->handle);
+    for (int i = 0; i < COUNT; i++)
+      pm_vk_buffer_write(arena, device, buffers[i], 0, memset(sent, 1 + i, MOST), (int64_t)bytes[i]);
+    pm_vk_buffer_clear(device, buffers[0]);
+    for (int i = 0; i < COUNT; i++) {
+      pm_vk_buffer_read(arena, device, buffers[i], 0, received, (int64_t)bytes[i]);
+      assert_memory_equal(received, memset(sent, i ? 1 + i : 0, MOST), bytes[i]);
+    }
+  }
+}
+
 static void host_buffers_are_mapped_and_padded(pm_arena *arena) {
   const pm_vk_device *device = open_best_device(arena, NULL);
   const pm_vk_buffer *up = pm_vk_buffer_create(arena, device, 17, PM_VK_FOR_UPLOAD);
@@ -283,6 +303,7 @@ static void embedded_kernels_equal_their_files(pm_arena *arena) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       VULKAN_TEST(buffers_keep_more_than_one_staging_piece),
+      VULKAN_TEST(buffers_made_together_share_allocations_and_no_bytes),
       VULKAN_TEST(host_buffers_are_mapped_and_padded),
       VULKAN_TEST(an_oversized_buffer_is_refused),
       VULKAN_TEST(a_shader_runs),
