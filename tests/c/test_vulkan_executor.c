@@ -136,13 +136,18 @@ static void run_counted(test_model *loaded, int64_t rows, const pm_run_options *
   assert_ok(pm_context_run(loaded->context, loaded->inputs, loaded->input_count, options));
 }
 
+static void start_counting(pm_vk_device *device) {
+  real = device->vk;
+  device->vk.AllocateMemory = count_allocation;
+  device->vk.AllocateDescriptorSets = count_set;
+  device->vk.BeginCommandBuffer = count_recording;
+  allocations = recordings = 0;
+}
+
 /* test_allocation.c shows the same for the library's own memory. */
 static void steady_calls_allocate_and_record_nothing(void **state) {
   const opened *self = *state;
-  real = self->vulkan->vk;
-  self->vulkan->vk.AllocateMemory = count_allocation;
-  self->vulkan->vk.AllocateDescriptorSets = count_set;
-  self->vulkan->vk.BeginCommandBuffer = count_recording;
+  start_counting(self->vulkan);
   test_model loaded =
       test_load(self->device, &(test_case){build_normed_products, &(normed_products){DYNAMIC(0), 8, 1}});
   run_counted(&loaded, 50, NULL);
@@ -164,6 +169,64 @@ static void steady_calls_allocate_and_record_nothing(void **state) {
   test_release(&loaded);
 }
 
+static void long_and_short_calls_keep_their_commands(void **state) {
+  (void)state;
+  pm_device *device = test_open_device("vulkan", NULL);
+  pm_vk_device *vulkan = vulkan_device_of(device);
+  vulkan->limits.emulated = false;
+  vulkan->limits.compute_units = 2;
+  test_case test = {build_linear, &(linear){24, 70, RESIDUAL, PM_FLOAT32}, .call_count = 5,
+                    .calls = {{150}, {3}, {140}, {9}, {150}}};
+  assert_vulkan_computes(device, &test);
+  start_counting(vulkan);
+  test_model loaded = test_load(device, &test);
+  assert_non_null(test_program(&loaded)->steps->tall);
+  for (int call = 0; call < test.call_count; call++) {
+    run_counted(&loaded, test.calls[call][0], NULL);
+    if (call > 0) assert_int_equal(allocations, 0);
+    if (call > 1) assert_true(recordings <= 2); /* the copies in and out */
+  }
+  test_release(&loaded);
+  pm_device_release(device);
+}
+
+static void small_transfers_allocate_nothing(void **state) {
+  const opened *self = *state;
+  float sent[] = {1, 2, 3}, received[3];
+  pm_tensor *tensor;
+  assert_ok(pm_tensor_create(self->device, PM_ON_DEVICE, PM_FLOAT32, 1, (int64_t[]){3}, &tensor));
+  start_counting(self->vulkan);
+  assert_ok(pm_tensor_write(tensor, sent, sizeof sent));
+  assert_ok(pm_tensor_read(tensor, received, sizeof received));
+  assert_memory_equal(received, sent, sizeof sent);
+  assert_true(allocations == 0 && recordings == 2);
+  pm_tensor_release(tensor);
+}
+
+/* ---- Uploading ---- */
+
+/* The gather takes the table as it is, and the product takes it packed. */
+static void build_large_table(pm_method *method, const void *user) {
+  (void)user;
+  pm_node *table = test_weights(method, PM_FLOAT32, TEST_SHAPE(method, PM_VK_STAGING_BYTES / 1024 + 3, 256));
+  pm_tuple shape = TEST_SHAPE(method, 1, 256);
+  pm_node *row = pm_build_bound(test_input(method, PM_INT64, TEST_SHAPE(method, 1, 1)), table->shape.at[0], false);
+  row = pm_build_broadcast(row, shape);
+  pm_node *x = pm_build_gather(table, (pm_tuple){2, {NULL, pm_index_coord(1, shape.at[1])}}, &row, 1);
+  test_output(method, add_bias(method, pm_build_matmul(x, pm_build_transpose(table, 0, 1)), 1));
+}
+
+static void choose_last_row(test_model *loaded) {
+  *(int64_t *)pm_tensor_data(loaded->inputs[0]) = PM_VK_STAGING_BYTES / 1024 + 2;
+}
+
+static void weights_may_outgrow_the_staging_buffer(void **state) {
+  (void)state;
+  pm_device *device = test_open_device("vulkan", "minimum");
+  assert_vulkan_computes(device, &(test_case){build_large_table, .adjust_inputs = choose_last_row});
+  pm_device_release(device);
+}
+
 #define DEVICE_TEST(name) cmocka_unit_test_setup_teardown(name, open_device, close_device)
 
 int main(void) {
@@ -174,6 +237,9 @@ int main(void) {
       DEVICE_TEST(sizes_past_a_binding_run_on_the_cpu),
       DEVICE_TEST(grids_fold_past_the_most_workgroups),
       DEVICE_TEST(steady_calls_allocate_and_record_nothing),
+      cmocka_unit_test(long_and_short_calls_keep_their_commands),
+      DEVICE_TEST(small_transfers_allocate_nothing),
+      cmocka_unit_test(weights_may_outgrow_the_staging_buffer),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
