@@ -11,7 +11,8 @@ static void load(job *opened, const options *parsed) {
                                       .name = parsed->device,
                                       .limits = parsed->limits,
                                       .cache_dir = parsed->cache_dir,
-                                      .threads = parsed->threads};
+                                      .threads = parsed->threads,
+                                      .in_background = true};
   pm_model_options model_options = {.size = sizeof model_options,
                                     .precision = parsed->precision,
                                     .storage = parsed->storage,
@@ -25,7 +26,10 @@ static void load(job *opened, const options *parsed) {
   double start = now_ms();
   check(pm_device_open(&device_options, &opened->device));
   const char *path = parsed->operands[1];
-  check_reading_model(pm_model_load(opened->device, path, &model_options, &opened->model), path);
+  pm_status status = pm_model_load(opened->device, path, &model_options, &opened->model);
+  /* The process must not exit while the driver still opens the device. */
+  if (status != PM_OK) pm_device_release(opened->device);
+  check_reading_model(status, path);
   check(pm_context_create(opened->model, &opened->context));
   opened->load_ms = now_ms() - start;
   fail_if_interrupted();

@@ -92,6 +92,9 @@ typedef struct pm_device_options {
   const pm_allocator *allocator; /* copied, and used for everything made on this device; NULL is malloc */
   int threads;                   /* CPU threads; 0 is one for each core that the process may use */
   uint64_t cache_bytes;          /* the most that compiled kernels may take of `cache_dir`; 0 is 256 MiB */
+  /* A GPU's driver finishes opening it on another thread, while the first model is read and planned. If that fails,
+   * every load and every tensor on the device does. */
+  bool in_background;
 } pm_device_options;
 
 PM_API pm_status pm_device_open(const pm_device_options *options, pm_device **out_device);

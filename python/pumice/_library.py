@@ -40,6 +40,7 @@ class DeviceOptions(Sized):
         ("allocator", c_void_p),
         ("threads", c_int),
         ("cache_bytes", ctypes.c_uint64),
+        ("in_background", ctypes.c_bool),
     )
 
 

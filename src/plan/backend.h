@@ -124,6 +124,9 @@ struct pm_backend {
   /* The kernel's generated code. It may add to the graph's pool of indices. NULL if the back end generates none. */
   const char *(*kernel_source)(pm_arena *arena, const pm_segment *segment, const pm_kernel *kernel);
 
+  /* Waits for a device that opens in the background, and raises if that failed. May be NULL. */
+  void (*await_opening)(const pm_backend *backend);
+
   /* Pieces of device memory, for a back end that has its own. They live as long as `arena`, and start as zeros. */
   void (*allocate)(const pm_backend *backend, pm_arena *arena, const size_t *bytes, int count, void **out_memory);
   /* Memory that the device can copy to, and that the host reads quickly. Empty if there is none. May be NULL. */

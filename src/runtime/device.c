@@ -87,6 +87,7 @@ static const pm_backend *open_gpu(pm_device *device, const pm_device_options *op
   bool caches = options->cache_dir && *options->cache_dir;
   pm_vulkan_options vulkan = {.number = parse_vulkan_number(options->name),
                               .minimum_limits = strcmp(options->limits, "minimum") == 0,
+                              .in_background = options->in_background,
                               .cache_dir = caches ? pm_string_copy(device->arena, options->cache_dir) : NULL,
                               .cache_bytes = options->cache_bytes,
                               .pool = pool,

@@ -230,6 +230,7 @@ static void *make_model(pm_arena *arena, void *user) {
   if (model->require_gpu) refuse_fallbacks(model);
   pm_states_locate(model);
   for (int i = 0; i < model->methods.count; i++) pm_plan_compile(arena, model->methods.items[i].plan);
+  if (chain->items[0]->await_opening) chain->items[0]->await_opening(chain->items[0]);
   model->options.cancel = NULL;
   model->stand_ins = pm_stand_ins_create(arena);
   return model;

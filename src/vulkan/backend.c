@@ -68,8 +68,11 @@ static const char *kernel_source(pm_arena *arena, const pm_segment *segment, con
   return pm_vk_generate(arena, limits, kernel, half, PM_VK_USUAL, &(pm_table){.arena = arena}).shader.source;
 }
 
+static void await_opening(const pm_backend *backend) { pm_vk_device_await(self_of(backend)->device); }
+
 static void allocate(const pm_backend *backend, pm_arena *arena, const size_t *bytes, int count, void **out_memory) {
   const pm_vk_device *device = self_of(backend)->device;
+  pm_vk_device_await(device);
   pm_vk_buffer **buffers = pm_vk_buffers_create(arena, device, bytes, count);
   for (int i = 0; i < count; i++) {
     pm_vk_buffer_clear(device, buffers[i]);
@@ -150,6 +153,7 @@ const pm_backend *pm_vulkan_open(pm_arena *arena, const pm_vulkan_options *optio
                             .run = pm_vk_executor_run,
                             .peek = pm_vk_executor_peek,
                             .kernel_source = kernel_source,
+                            .await_opening = await_opening,
                             .allocate = allocate,
                             .allocate_shared = allocate_shared,
                             .write = write_memory,

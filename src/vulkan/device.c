@@ -1,5 +1,7 @@
 #include "vulkan/device.h"
 
+#include <stdio.h>
+
 #include "vulkan/capabilities.h"
 #include "vulkan/instance.h"
 #include "vulkan/limits_file.h"
@@ -19,11 +21,6 @@ static int choose_number(const pm_vk_instance *instance, int wanted) {
   return number;
 }
 
-static void destroy_device(void *resource) {
-  const pm_vk_device *device = resource;
-  device->vk.DestroyDevice(device->handle, NULL);
-}
-
 static void destroy_lock(void *lock) { pthread_mutex_destroy(lock); }
 
 static pthread_mutex_t *create_lock(pm_arena *arena) {
@@ -33,7 +30,24 @@ static pthread_mutex_t *create_lock(pm_arena *arena) {
   return lock;
 }
 
-static void create_device(pm_arena *arena, pm_vk_device *device, const pm_vk_capabilities *capabilities) {
+/* ---- Opening ---- */
+
+typedef struct pm_vk_opening {
+  pm_arena *arena;
+  pm_vk_device *device;
+  pm_vk_capabilities capabilities;
+  VkResult result;
+  pthread_t thread;
+  pthread_mutex_t *lock; /* for the members below */
+  bool has_thread, finished;
+  pm_status status;
+  char message[256];
+} opening;
+
+/* It may run on a thread of its own, so it uses no arena. */
+static void *create_device(void *user) {
+  opening *self = user;
+  pm_vk_device *device = self->device;
   const float priority = 1;
   VkDeviceQueueCreateInfo queue = {
       .sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
@@ -43,23 +57,62 @@ static void create_device(pm_arena *arena, pm_vk_device *device, const pm_vk_cap
   };
   VkDeviceCreateInfo info = {
       .sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
-      .pNext = capabilities->feature_chain,
+      .pNext = self->capabilities.feature_chain,
       .queueCreateInfoCount = 1,
       .pQueueCreateInfos = &queue,
-      .enabledExtensionCount = (uint32_t)capabilities->extensions.count,
-      .ppEnabledExtensionNames = capabilities->extensions.items,
-      .pEnabledFeatures = &capabilities->core_features,
+      .enabledExtensionCount = (uint32_t)self->capabilities.extensions.count,
+      .ppEnabledExtensionNames = self->capabilities.extensions.items,
+      .pEnabledFeatures = &self->capabilities.core_features,
   };
-  pm_vk_check(device->vk.CreateDevice(device->physical, &info, NULL, &device->handle), "open the device");
-  pm_arena_defer(arena, destroy_device, device);
-  pm_vk_load_device(&device->vk, device->handle);
-  device->vk.GetDeviceQueue(device->handle, device->queue_family, 0, &device->queue);
+  self->result = device->vk.CreateDevice(device->physical, &info, NULL, &device->handle);
+  return NULL;
+}
 
+static void join_thread(opening *self) {
+  if (self->has_thread) pthread_join(self->thread, NULL);
+  self->has_thread = false;
+}
+
+static void destroy_device(void *resource) {
+  opening *self = resource;
+  join_thread(self);
+  if (self->result == VK_SUCCESS) self->device->vk.DestroyDevice(self->device->handle, NULL);
+}
+
+static void start_opening(pm_arena *arena, pm_vk_device *device, pm_vk_capabilities capabilities, bool in_background) {
   device->lost = PM_NEW(arena, atomic_bool);
   device->queue_lock = create_lock(arena);
   device->staging_lock = create_lock(arena);
-  pm_vk_staging staging = pm_vk_staging_create(arena, device, PM_VK_SMALL_TRANSFER_BYTES, PM_VK_FOR_DOWNLOAD);
-  device->staging = pm_arena_copy(arena, &staging, sizeof staging);
+  opening *self = device->opening = PM_NEW(arena, opening);
+  *self = (opening){arena, device, capabilities, VK_NOT_READY, .lock = create_lock(arena)};
+  pm_arena_defer(arena, destroy_device, self);
+  self->has_thread = in_background && pthread_create(&self->thread, NULL, create_device, self) == 0;
+  if (self->has_thread) return;
+  create_device(self);
+  pm_vk_device_await(device);
+}
+
+static void finish_opening(void *user) {
+  opening *self = user;
+  pm_vk_device *device = self->device;
+  join_thread(self);
+  pm_vk_check(self->result, "open the device");
+  pm_vk_load_device(&device->vk, device->handle);
+  device->vk.GetDeviceQueue(device->handle, device->queue_family, 0, &device->queue);
+  pm_vk_staging staging = pm_vk_staging_create(self->arena, device, PM_VK_SMALL_TRANSFER_BYTES, PM_VK_FOR_DOWNLOAD);
+  device->staging = pm_arena_copy(self->arena, &staging, sizeof staging);
+}
+
+void pm_vk_device_await(const pm_vk_device *device) {
+  opening *self = device->opening;
+  pthread_mutex_lock(self->lock);
+  if (!self->finished) {
+    self->status = pm_try(finish_opening, self);
+    if (self->status != PM_OK) (void)snprintf(self->message, sizeof self->message, "%s", pm_error_message());
+    self->finished = true;
+  }
+  pthread_mutex_unlock(self->lock);
+  if (self->status != PM_OK) pm_raise(self->status, "%s", self->message);
 }
 
 const pm_vk_device *pm_vk_device_open(pm_arena *arena, const pm_vulkan_options *options) {
@@ -74,8 +127,7 @@ const pm_vk_device *pm_vk_device_open(pm_arena *arena, const pm_vulkan_options *
   if (number < 0) return NULL;
 
   const pm_vk_adapter *adapter = &instance->adapters.items[number];
-  pm_arena *scratch = pm_arena_child(arena);
-  pm_vk_capabilities capabilities = pm_vk_capabilities_choose(scratch, &instance->vk, adapter, options->minimum_limits);
+  pm_vk_capabilities capabilities = pm_vk_capabilities_choose(arena, &instance->vk, adapter, options->minimum_limits);
   pm_vk_device *device = PM_NEW(arena, pm_vk_device);
   *device = (pm_vk_device){
       .vk = instance->vk,
@@ -98,8 +150,7 @@ const pm_vk_device *pm_vk_device_open(pm_arena *arena, const pm_vulkan_options *
     device->limits.profile = pm_vk_profile_read(arena, options->cache_dir, &device->properties, notes);
   }
   device->submission_work = pm_vk_submission_work(device);
-  create_device(arena, device, &capabilities);
-  pm_arena_destroy(scratch);
+  start_opening(arena, device, capabilities, options->in_background);
   return device;
 }
 

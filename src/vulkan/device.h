@@ -61,6 +61,7 @@ typedef struct pm_vk_device {
   VkQueue queue;
   pthread_mutex_t *queue_lock;
   atomic_bool *lost;
+  struct pm_vk_opening *opening;
   /* For small transfers, which would spend far longer on making their own; see memory.h. */
   const struct pm_vk_staging *staging;
   pthread_mutex_t *staging_lock;
@@ -68,6 +69,9 @@ typedef struct pm_vk_device {
 
 /* NULL only as PM_VULKAN_BEST_HARDWARE says. The device closes with the arena. */
 const pm_vk_device *pm_vk_device_open(pm_arena *arena, const pm_vulkan_options *options);
+/* A device that opens in the background has only its properties and limits until this returns. Any thread may call it,
+ * and each call raises if the opening failed. */
+void pm_vk_device_await(const pm_vk_device *device);
 /* The back end must be from pm_vulkan_open. */
 const pm_vk_device *pm_vk_device_of(const pm_backend *backend);
 

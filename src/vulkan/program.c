@@ -100,6 +100,7 @@ const pm_vk_program *pm_vk_program_create(pm_arena *arena, const pm_vk_device *d
                              .step_count = count,
                              .steps = PM_NEW_ARRAY(arena, pm_vk_step, count),
                              .symbol_count = pm_symbol_count(segment->region->graph->pool)};
+  bool samples = false;
   for (int k = 0; k < count; k++) {
     pm_vk_step *step = &program->steps[k];
     step->dispatch = generate_step(&sources, program, k, PM_VK_USUAL);
@@ -110,8 +111,10 @@ const pm_vk_program *pm_vk_program_create(pm_arena *arena, const pm_vk_device *d
     program->dynamic |= step->dispatch.sizes_binding != PM_VK_NO_BINDING;
     step->element_work = pm_vk_element_work(scratch, segment->kernels.items[k]);
     program->most_work += pm_vk_kernel_work(segment->kernels.items[k], step->element_work, NULL);
-    if (!program->sampler && has_textures(&step->dispatch)) program->sampler = pm_vk_sampler_create(arena, device);
+    samples |= has_textures(&step->dispatch);
   }
+  pm_vk_device_await(device);
+  if (samples) program->sampler = pm_vk_sampler_create(arena, device);
   compile_steps(arena, scratch, pool, program);
   pm_vk_upload_constants(arena, pool, program);
   keep_steps(arena, scratch, program);

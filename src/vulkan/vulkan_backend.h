@@ -13,6 +13,7 @@ enum {
 typedef struct pm_vulkan_options {
   int number; /* a device's place in the list, or one of the two above */
   bool minimum_limits;
+  bool in_background;      /* the driver opens the device on another thread */
   const char *cache_dir;   /* may be NULL */
   uint64_t cache_bytes;    /* 0 is the default */
   pm_thread_pool *pool;    /* compiles kernels */

@@ -8,6 +8,7 @@
 
 static pm_vk_functions real;
 static atomic_long objects_held;
+static bool refuses_devices;
 static bool loses_device; /* in place of running out of memory */
 
 /* ---- The failing driver ---- */
@@ -66,7 +67,6 @@ DESTROYER(DestroyPipeline, VkPipeline)
   X(AllocateCommandBuffers, false, 0, (VkDevice a, const VkCommandBufferAllocateInfo *b, VkCommandBuffer *c),          \
     (a, b, c))                                                                                                         \
   X(BeginCommandBuffer, false, 0, (VkCommandBuffer a, const VkCommandBufferBeginInfo *b), (a, b))                      \
-  X(EndCommandBuffer, false, 0, (VkCommandBuffer a), (a))                                                              \
   X(GetQueryPoolResults, true, 0,                                                                                      \
     (VkDevice a, VkQueryPool b, uint32_t c, uint32_t d, size_t e, void *f, VkDeviceSize g, VkQueryResultFlags h),      \
     (a, b, c, d, e, f, g, h))
@@ -91,9 +91,21 @@ static VkResult lose_device(void) {
 
 OTHER_CALLS(FALLIBLE)
 
+/* The recording ends even if this fails, so the buffer can be begun again. */
+static VkResult fallible_EndCommandBuffer(VkCommandBuffer buffer) {
+  VkResult result = real.EndCommandBuffer(buffer);
+  return runs_out() ? VK_ERROR_OUT_OF_HOST_MEMORY : result;
+}
+
 static void fallible_DestroyDevice(VkDevice device, const VkAllocationCallbacks *with) {
   objects_held--;
   real.DestroyDevice(device, with);
+}
+
+static VkResult refuse_device(VkPhysicalDevice physical, const VkDeviceCreateInfo *info,
+                              const VkAllocationCallbacks *with, VkDevice *out_device) {
+  (void)physical, (void)info, (void)with, (void)out_device;
+  return VK_ERROR_INITIALIZATION_FAILED;
 }
 
 static void replace_functions(pm_vk_functions *vk) {
@@ -108,6 +120,7 @@ static void replace_functions(pm_vk_functions *vk) {
   REPLACE(FreeMemory)
   REPLACE(DestroyPipeline)
   REPLACE(DestroyDevice)
+  REPLACE(EndCommandBuffer)
 }
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names. */
@@ -124,6 +137,7 @@ const char *__wrap_pm_vk_load_loader(pm_arena *arena, pm_vk_functions *vk) {
 void __wrap_pm_vk_load_instance(pm_vk_functions *vk, VkInstance instance) {
   __real_pm_vk_load_instance(vk, instance);
   replace_functions(vk);
+  if (refuses_devices) vk->CreateDevice = refuse_device;
 }
 
 void __wrap_pm_vk_load_device(pm_vk_functions *vk, VkDevice device) {
@@ -221,8 +235,41 @@ static void a_lost_device_stays_lost_and_another_opens(void **state) {
   assert_true(spared > 4);
 }
 
+/* ---- Opening in the background ---- */
+
+static pm_device *open_in_background(void) {
+  pm_device *device;
+  assert_ok(pm_device_open(&(pm_device_options){sizeof(pm_device_options), "vulkan", .in_background = true}, &device));
+  return device;
+}
+
+static void a_device_may_be_released_or_used_while_it_opens(void **state) {
+  (void)state;
+  end_session(&(session){open_in_background()});
+  session s = {open_in_background()};
+  assert_ok(pm_tensor_create(s.device, PM_ON_DEVICE, PM_FLOAT32, 0, NULL, &s.input));
+  end_session(&s);
+  s = (session){open_in_background()};
+  assert_ok(pm_model_load(s.device, "tests/data/tiny.pum", NULL, &s.model));
+  end_session(&s);
+}
+
+static void a_failure_to_open_fails_every_use(void **state) {
+  (void)state;
+  refuses_devices = true;
+  session s = {open_in_background()};
+  assert_fails(pm_model_load(s.device, "tests/data/tiny.pum", NULL, &s.model), PM_ERROR_DEVICE, "open the device");
+  assert_fails(pm_tensor_create(s.device, PM_ON_DEVICE, PM_FLOAT32, 0, NULL, &s.input), PM_ERROR_DEVICE,
+               "open the device");
+  end_session(&s);
+  end_session(&(session){open_in_background()});
+  refuses_devices = false;
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
+      cmocka_unit_test(a_device_may_be_released_or_used_while_it_opens),
+      cmocka_unit_test(a_failure_to_open_fails_every_use),
       cmocka_unit_test_prestate(any_call_may_fail, (void *)&SHARED_BUFFERS),
       cmocka_unit_test_prestate(any_call_may_fail, (void *)&STAGED_TEXTURES),
       cmocka_unit_test_prestate(a_lost_device_stays_lost_and_another_opens, (void *)&SHARED_BUFFERS),
