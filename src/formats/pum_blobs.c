@@ -75,7 +75,7 @@ static void add_chunk(void *user, int64_t number, int worker) {
   atomic_fetch_add(&job->sum, hash_chunk(job->bytes.data + start, bytes, (uint64_t)number));
 }
 
-uint64_t pm_pum_checksum(pm_bytes bytes, pm_thread_pool *pool) {
+static uint64_t sum_chunks(pm_bytes bytes, pm_thread_pool *pool) {
   summation job = {bytes, 0};
   int64_t count = pm_ceil_div((int64_t)bytes.size, CHUNK_BYTES);
   if (pool && count > 1) {
@@ -83,8 +83,13 @@ uint64_t pm_pum_checksum(pm_bytes bytes, pm_thread_pool *pool) {
   } else {
     for (int64_t number = 0; number < count; number++) add_chunk(&job, number, 0);
   }
-  pm_file_release_pages(bytes.data, bytes.size);
   return job.sum;
+}
+
+uint64_t pm_pum_checksum(pm_bytes bytes, pm_thread_pool *pool) {
+  uint64_t sum = sum_chunks(bytes, pool);
+  pm_file_release_pages(bytes.data, bytes.size);
+  return sum;
 }
 
 static size_t table_end(size_t blob_count) { return (HEADER_WORDS + WORDS_PER_BLOB * blob_count) * WORD_BYTES; }
@@ -123,7 +128,8 @@ static size_t check_header(pm_bytes file) {
   return (size_t)count;
 }
 
-pm_pum_blob_list pm_pum_open(pm_arena *arena, pm_bytes file, pm_thread_pool *pool, const pm_cancel *cancel) {
+pm_pum_blob_list pm_pum_open(pm_arena *arena, pm_bytes file, bool keep_pages, pm_thread_pool *pool,
+                             const pm_cancel *cancel) {
   size_t count = check_header(file), end = table_end(count);
   pm_pum_blob_list blobs = {0};
   for (size_t i = 0; i < count; i++) {
@@ -133,7 +139,8 @@ pm_pum_blob_list pm_pum_open(pm_arena *arena, pm_bytes file, pm_thread_pool *poo
     size_t start = end + padding_after(end);
     if (start > file.size || size > file.size - start) pm_pum_raise_damaged("blob %zu lies past its end", i);
     pm_pum_blob blob = {{file.data + start, (size_t)size}, word_at(entry, 1)};
-    if (memcmp(file.data + end, PADDING, start - end) != 0 || pm_pum_checksum(blob.bytes, pool) != blob.checksum) {
+    uint64_t checksum = keep_pages ? sum_chunks(blob.bytes, pool) : pm_pum_checksum(blob.bytes, pool);
+    if (memcmp(file.data + end, PADDING, start - end) != 0 || checksum != blob.checksum) {
       pm_pum_raise_damaged("the checksum fails for bytes %zu to %zu", end, start + blob.bytes.size);
     }
     PM_PUSH(arena, &blobs, blob);
@@ -141,7 +148,7 @@ pm_pum_blob_list pm_pum_open(pm_arena *arena, pm_bytes file, pm_thread_pool *poo
   }
   if (end != file.size) pm_pum_raise_damaged("it goes on after its last blob");
   /* A fault brings in the neighbouring pages too. */
-  pm_file_release_pages(file.data, file.size);
+  if (!keep_pages) pm_file_release_pages(file.data, file.size);
   return blobs;
 }
 

@@ -19,8 +19,10 @@ typedef PM_LIST(pm_bytes) pm_bytes_list;
 uint64_t pm_pum_checksum(pm_bytes bytes, pm_thread_pool *pool);
 
 bool pm_is_pum(pm_bytes file);
-/* Checks every byte of the file. The blobs point into it. `cancel` may be NULL. */
-pm_pum_blob_list pm_pum_open(pm_arena *arena, pm_bytes file, pm_thread_pool *pool, const pm_cancel *cancel);
+/* Checks every byte of the file. The blobs point into it. Unless `keep_pages`, a mapped file's are let go. `cancel` may
+ * be NULL. */
+pm_pum_blob_list pm_pum_open(pm_arena *arena, pm_bytes file, bool keep_pages, pm_thread_pool *pool,
+                             const pm_cancel *cancel);
 /* The parts of the file, in order. */
 pm_bytes_list pm_pum_lay_out(pm_arena *arena, const pm_pum_blob_list *blobs);
 void pm_pum_save(pm_arena *arena, const char *path, const pm_pum_blob_list *blobs);

@@ -16,7 +16,8 @@ static void read_model(void *user) {
   pm_graph *graph = ((reading *)user)->graph;
   pm_import *import = ((reading *)user)->import;
   if (import->is_pum) {
-    pm_pum_blob_list blobs = pm_pum_open(graph->arena, import->bytes, import->pool, &import->cancel);
+    pm_pum_blob_list blobs =
+        pm_pum_open(graph->arena, import->bytes, import->keep_pages, import->pool, &import->cancel);
     import->reaches = pm_pum_decode(graph, &blobs, &import->cancel);
     return;
   }

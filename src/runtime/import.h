@@ -14,6 +14,7 @@ typedef struct pm_import {
   uint64_t offset, size;
   pm_thread_pool *pool; /* may be NULL */
   pm_cancel cancel;
+  bool keep_pages; /* all weights are about to be read again, as for a GPU */
 
   bool is_pum;
   pm_reach_list reaches; /* what each call must check */

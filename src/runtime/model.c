@@ -152,6 +152,7 @@ static void make_graph(pm_model *model, model_request *request) {
     request->import(graph, request->user);
   } else {
     request->file.pool = model->device->pool;
+    request->file.keep_pages = chain->items[0]->gpu;
     request->file.cancel = request->options.cancel;
     pm_import_file(graph, &request->file);
     model->reaches = request->file.reaches;

@@ -99,7 +99,7 @@ static pm_bytes mutate_description(fuzz_mutation *m, pm_bytes bytes) {
 }
 
 static pm_bytes mutate_pum(fuzz_mutation *m, pm_bytes file) {
-  pm_pum_blob_list blobs = pm_pum_open(m->arena, file, NULL, NULL);
+  pm_pum_blob_list blobs = pm_pum_open(m->arena, file, false, NULL, NULL);
   pm_pum_blob *blob = &blobs.items[fuzz_below(m, 8) ? 0 : fuzz_below(m, (size_t)blobs.count)];
   blob->bytes = (blob == blobs.items ? mutate_description : mutate_word)(m, blob->bytes);
   blob->checksum = pm_pum_checksum(blob->bytes, NULL);
