@@ -64,14 +64,20 @@ static const void *widen(const pm_backend *backend, pm_arena *arena, const pm_se
 static const char *kernel_source(pm_arena *arena, const pm_segment *segment, const pm_kernel *kernel) {
   if (!segment->program) return NULL;
   const pm_vk_limits *limits = &self_of(segment->backend)->device->limits;
-  return pm_vk_generate(arena, limits, kernel, pm_kernel_is_half(segment->options, kernel), PM_VK_USUAL).shader.source;
+  bool half = pm_kernel_is_half(segment->options, kernel);
+  return pm_vk_generate(arena, limits, kernel, half, PM_VK_USUAL, &(pm_table){.arena = arena}).shader.source;
 }
 
-static void *allocate(const pm_backend *backend, pm_arena *arena, size_t bytes) {
+static void await_opening(const pm_backend *backend) { pm_vk_device_await(self_of(backend)->device); }
+
+static void allocate(const pm_backend *backend, pm_arena *arena, const size_t *bytes, int count, void **out_memory) {
   const pm_vk_device *device = self_of(backend)->device;
-  const pm_vk_buffer *buffer = pm_vk_buffer_create(arena, device, (int64_t)bytes, PM_VK_ON_DEVICE);
-  pm_vk_buffer_clear(arena, device, buffer);
-  return (void *)buffer;
+  pm_vk_device_await(device);
+  pm_vk_buffer **buffers = pm_vk_buffers_create(arena, device, bytes, count);
+  for (int i = 0; i < count; i++) {
+    pm_vk_buffer_clear(device, buffers[i]);
+    out_memory[i] = buffers[i];
+  }
 }
 
 /* Where the host reads the device's own memory quickly, results need no staging anyway. */
@@ -114,8 +120,8 @@ static void read_memory(const pm_backend *backend, void *device_memory, void *da
   transfer_now(backend, (transfer){.buffer = device_memory, .read = data, .bytes = (int64_t)bytes});
 }
 
-static void clear_memory(const pm_backend *backend, pm_arena *scratch, void *device_memory) {
-  pm_vk_buffer_clear(scratch, self_of(backend)->device, device_memory);
+static void clear_memory(const pm_backend *backend, void *device_memory) {
+  pm_vk_buffer_clear(self_of(backend)->device, device_memory);
 }
 
 const pm_backend *pm_vulkan_open(pm_arena *arena, const pm_vulkan_options *options) {
@@ -147,6 +153,7 @@ const pm_backend *pm_vulkan_open(pm_arena *arena, const pm_vulkan_options *optio
                             .run = pm_vk_executor_run,
                             .peek = pm_vk_executor_peek,
                             .kernel_source = kernel_source,
+                            .await_opening = await_opening,
                             .allocate = allocate,
                             .allocate_shared = allocate_shared,
                             .write = write_memory,
