@@ -19,7 +19,8 @@ list. An op's in-place and `out=` forms (`add_`, `add.out`) and a view's copying
 - `cond`, `no_grad` and `autocast` blocks work.
 - Sizes may depend on values (`nonzero`, `unique`, masks, `item`). The GPU waits for the host at each.
 - [Quantized graphs](quantization.md#graphs-that-are-already-quantized) from torchao and PT2E keep their integers.
-- Random, complex and sparse ops are refused, and so are matrix factorisations.
+- Random, complex and sparse ops are refused, and so are matrix factorisations. In a `.pt2`, a call such as
+  `torch.rand` whose result nothing reads is left out, as layer drop's is in eval mode.
 - `nn.LSTM`, `nn.GRU` and `nn.RNN` are unrolled, so their sequence length can't be dynamic.
 - A model's assertions are checked at each call. So is every index, even if its result is unused. Integer division by
   zero is no error, and its result means nothing.

@@ -7,6 +7,7 @@
 #define SET_GRAD "higher_order.wrap_with_set_grad_enabled"
 #define AUTOCAST "higher_order.wrap_with_autocast"
 #define COND "higher_order.cond"
+#define ASSERT_METADATA "aten._assert_tensor_metadata.default"
 
 /* ---- Origins ---- */
 
@@ -47,11 +48,15 @@ static const char *module_of(pm_arena *arena, json_object *node) {
   return path ? pm_format(arena, "%.*s", (int)strcspn(path + 1, ","), path + 1) : "";
 }
 
-static const char *name_of(json_object *node) {
-  if (pm_pt2_find(node, "name")) return pm_pt2_string(node, "name");
+/* The name of the first result, or "". */
+static const char *result_of(json_object *node) {
   json_object *outputs = pm_pt2_find(node, "outputs");
   const char *name = pm_pt2_length(outputs) ? pm_pt2_value_name(pm_pt2_item(outputs, 0)) : NULL;
   return name ? name : "";
+}
+
+static const char *name_of(json_object *node) {
+  return pm_pt2_find(node, "name") ? pm_pt2_string(node, "name") : result_of(node);
 }
 
 /* ---- Ops that can't be lowered ---- */
@@ -82,8 +87,40 @@ static void note_missing(pm_arena *arena, missing_list *missing, json_object *no
   if (!*missing->items[place].source) missing->items[place].source = source_of(arena, node);
 }
 
+/* Layer drop draws a number even in eval mode, and an export keeps the call. One that nothing reads is left out. */
+static bool only_draws_numbers(pm_pt2_archive *archive, json_object *node) {
+  const char *op = op_of(node);
+  return strncmp(op, "aten.rand", strlen("aten.rand")) == 0 && !strstr(op, "out") &&
+         pm_graph_find_custom_op(archive->graph, op) < 0;
+}
+
+static void note_reads(pm_table *read, json_object *argument) {
+  json_object *list = pm_pt2_find(argument, "as_tensors");
+  if (!list) list = pm_pt2_find(argument, "as_optional_tensors");
+  for (int i = 0; i < (list ? pm_pt2_length(list) : 1); i++) {
+    json_object *item = list ? pm_pt2_item(list, i) : argument, *tensor = pm_pt2_find(item, "as_tensor");
+    const char *name = json_object_get_string(pm_pt2_find(tensor ? tensor : item, "name"));
+    if (name) *pm_table_slot(read, name, strlen(name)) = item;
+  }
+}
+
+/* `read` holds the names of the tensors that the graph reads, and is filled at the first need. */
+static bool is_read(json_object *graph, const char *name, pm_table *read) {
+  if (read->count == 0) {
+    *pm_table_slot(read, "", 0) = graph;
+    json_object *nodes = pm_pt2_find(graph, "nodes"), *outputs = pm_pt2_find(graph, "outputs");
+    for (int i = 0; i < pm_pt2_length(nodes); i++) {
+      json_object *node = pm_pt2_item(nodes, i);
+      for (int k = 0; k < pm_pt2_length(pm_pt2_find(node, "inputs")); k++) note_reads(read, argument_at(node, k));
+    }
+    for (int i = 0; i < pm_pt2_length(outputs); i++) note_reads(read, pm_pt2_item(outputs, i));
+  }
+  return pm_table_find(read, name, strlen(name));
+}
+
 static void find_missing(pm_pt2_archive *archive, json_object *graph, missing_list *missing) {
   json_object *nodes = pm_pt2_member(graph, "nodes", json_type_array);
+  pm_table read = {.arena = archive->scratch};
   for (int i = 0; i < pm_pt2_length(nodes); i++) {
     json_object *node = pm_pt2_item(nodes, i);
     const char *op = op_of(node);
@@ -92,6 +129,7 @@ static void find_missing(pm_pt2_archive *archive, json_object *graph, missing_li
                "the weights are tensor subclasses, as torchao's are. Those are pickled, and Pumice "
                "never unpickles. Save the result of program.run_decompositions({}), which has plain tensors");
     }
+    if (only_draws_numbers(archive, node) && !is_read(graph, result_of(node), &read)) continue;
     bool structural = strcmp(op, SET_GRAD) == 0 || strcmp(op, AUTOCAST) == 0 || strcmp(op, COND) == 0;
     if (!structural && !pm_aten_supports(archive->aten, op) && pm_graph_find_custom_op(archive->graph, op) < 0)
       note_missing(archive->scratch, missing, node);
@@ -245,6 +283,8 @@ static pm_aten_value lower_call(lowering *l) {
     arguments[i].name = pm_pt2_string(pm_pt2_item(inputs, i), "name");
     arguments[i].value = pm_pt2_value(l->scope, argument_at(l->node, i));
   }
+  /* An export asserts the recorded type before each conversion. */
+  if (l->scope->program->doubts_records && strcmp(op, ASSERT_METADATA) == 0) return (pm_aten_value){0};
   if (l->scope->program->autocasts) autocast_arguments(l, arguments, pm_pt2_length(inputs));
   pm_pt2_archive *archive = l->scope->program->archive;
   int custom = pm_graph_find_custom_op(archive->graph, op);
@@ -254,6 +294,20 @@ static pm_aten_value lower_call(lowering *l) {
   return is_one_tensor ? results.items[0] : results;
 }
 
+/* PyTorch records unique's positions and counts in the dtype of its elements. Older releases, such as 2.11, also record
+ * bincount's weighted sums as int64, and an LSTM's last states with one more axis. Eager PyTorch does none of that. */
+static bool may_be_misrecorded(const char *op, int result) {
+  if (strcmp(op, "aten.bincount.default") == 0) return true;
+  return result > 0 && (strcmp(op, "aten.lstm.input") == 0 || strstr(op, "aten.unique") || strstr(op, "aten._unique"));
+}
+
+static void bind_result(const lowering *l, int number, pm_aten_value value) {
+  /* The types of a norm's statistics depend on the device of the export, so later results are checked only if used. */
+  pm_pt2_check check = number == 0 ? PM_PT2_NOW : PM_PT2_WHEN_USED;
+  if (may_be_misrecorded(op_of(l->node), number)) check = PM_PT2_DOUBTED;
+  pm_pt2_bind_checking(l->scope, pm_pt2_item(pm_pt2_find(l->node, "outputs"), number), value, check);
+}
+
 static void lower_node(void *user) {
   lowering *l = user;
   pm_aten_value result = lower_call(l);
@@ -261,26 +315,24 @@ static void lower_node(void *user) {
   int count = pm_pt2_length(outputs);
   if (count == 0) return;
   if (count == 1 && (result.kind != PM_ATEN_LIST || pm_pt2_find(pm_pt2_item(outputs, 0), "as_tensors"))) {
-    pm_pt2_bind(l->scope, pm_pt2_item(outputs, 0), result);
+    bind_result(l, 0, result);
     return;
   }
-  /* The types of a norm's statistics depend on the device of the export, so later results are checked only if used. */
   pm_pt2_require_list(result, count);
-  pm_pt2_bind(l->scope, pm_pt2_item(outputs, 0), result.items[0]);
-  /* PyTorch records unique's positions and counts in the dtype of its elements, though they are int64. */
-  pm_pt2_check check =
-      strncmp(op_of(l->node), "aten.unique", strlen("aten.unique")) == 0 ? PM_PT2_NEVER : PM_PT2_WHEN_USED;
-  for (int i = 1; i < count; i++) pm_pt2_bind_checking(l->scope, pm_pt2_item(outputs, i), result.items[i], check);
+  for (int i = 0; i < result.count; i++) bind_result(l, i, result.items[i]);
 }
 
 void pm_pt2_lower_nodes(pm_pt2_scope *scope) {
   pm_pt2_archive *archive = scope->program->archive;
   pm_region *region = archive->aten->region;
   const pm_origin *outer = region->origin;
+  bool outer_doubts = scope->program->doubts_records;
   json_object *nodes = pm_pt2_find(scope->graph, "nodes");
   for (int i = 0; i < pm_pt2_length(nodes); i++) {
     pm_raise_if_cancelled(archive->cancel);
     json_object *node = pm_pt2_item(nodes, i);
+    if (only_draws_numbers(archive, node)) continue;
+    scope->program->doubts_records = false;
     pm_origin origin = {op_of(node), name_of(node), module_of(archive->scratch, node),
                         source_of(archive->scratch, node)};
     region->origin = pm_graph_add_origin(archive->graph, origin);
@@ -290,4 +342,5 @@ void pm_pt2_lower_nodes(pm_pt2_scope *scope) {
     }
   }
   region->origin = outer;
+  scope->program->doubts_records = outer_doubts;
 }

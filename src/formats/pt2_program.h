@@ -30,6 +30,7 @@ typedef struct pm_pt2_program {
   pm_table symbols;                            /* "s0" to a pm_aten_value */
   pm_table sources;                            /* an argument's path, such as "x_0" for x[0], to a pm_aten_value */
   bool autocasts;                              /* some enabled autocast block is around the current node */
+  bool doubts_records; /* the current node has read a tensor whose record is wrong, so its results' may be too */
 } pm_pt2_program;
 
 /* The named values of one graph. Subgraphs use the same names again, so each has its own. */
@@ -55,7 +56,8 @@ void pm_pt2_lower_nodes(pm_pt2_scope *scope);
 pm_pt2_scope pm_pt2_open_scope(pm_pt2_program *program, json_object *graph);
 /* `argument` is the schema's Argument. Binding checks a tensor against the graph's record of it. */
 void pm_pt2_bind(pm_pt2_scope *scope, json_object *argument, pm_aten_value value);
-typedef enum pm_pt2_check { PM_PT2_NOW, PM_PT2_WHEN_USED, PM_PT2_NEVER } pm_pt2_check;
+/* With PM_PT2_DOUBTED, a wrong record is no error, and neither are those of the tensors computed from that one. */
+typedef enum pm_pt2_check { PM_PT2_NOW, PM_PT2_WHEN_USED, PM_PT2_DOUBTED } pm_pt2_check;
 void pm_pt2_bind_checking(pm_pt2_scope *scope, json_object *argument, pm_aten_value value, pm_pt2_check check);
 pm_aten_value pm_pt2_value(pm_pt2_scope *scope, json_object *argument);
 pm_aten_value pm_pt2_lookup(pm_pt2_scope *scope, const char *name);

@@ -6,7 +6,7 @@
 
 typedef struct binding {
   pm_aten_value value;
-  bool checked;
+  bool checked, doubted, misrecorded;
 } binding;
 
 pm_pt2_scope pm_pt2_open_scope(pm_pt2_program *program, json_object *graph) {
@@ -29,13 +29,13 @@ static _Noreturn void raise_mismatch(pm_arena *arena, const char *name, const pm
            pm_dtype_name(node->dtype), pm_text_string(&inferred));
 }
 
-/* Compares the inferred type with the recorded one, and takes over the recorded layout. */
-static void check_tensor(const pm_pt2_scope *scope, const char *name, pm_aten_tensor *tensor) {
+/* Compares the inferred type with the recorded one, and takes over the recorded layout if the shapes agree. */
+static void check_tensor(const pm_pt2_scope *scope, const char *name, binding *bound) {
   json_object *meta = pm_pt2_member(pm_pt2_find(scope->graph, "tensor_values"), name, json_type_object);
   json_object *sizes = pm_pt2_find(meta, "sizes"), *strides = pm_pt2_find(meta, "strides");
   pm_pt2_require_strided(pm_pt2_integer(meta, "layout"));
-  const pm_node *node = tensor->node;
-  bool same = node->dtype == pm_pt2_dtype(pm_pt2_integer(meta, "dtype")) && node->shape.rank == pm_pt2_length(sizes);
+  const pm_node *node = bound->value.tensor->node;
+  bool same = node->shape.rank == pm_pt2_length(sizes);
   pm_aten_layout layout = {0};
   layout.known = pm_pt2_example_size(pm_pt2_find(meta, "storage_offset"), &layout.offset);
   if (layout.offset < 0) pm_raise(PM_ERROR_FORMAT, "the archive is damaged: '%s' has a negative offset", name);
@@ -46,8 +46,9 @@ static void check_tensor(const pm_pt2_scope *scope, const char *name, pm_aten_te
            extent == pm_index_example(node->shape.at[axis]);
     layout.known = pm_pt2_example_size(pm_pt2_item(strides, axis), &layout.strides[axis]) && layout.known;
   }
-  if (!same) raise_mismatch(scope->values.arena, name, node, meta);
-  tensor->layout = layout;
+  bound->misrecorded = !same || node->dtype != pm_pt2_dtype(pm_pt2_integer(meta, "dtype"));
+  if (bound->misrecorded && !bound->doubted) raise_mismatch(scope->values.arena, name, node, meta);
+  if (same) bound->value.tensor->layout = layout;
 }
 
 pm_aten_value pm_pt2_lookup(pm_pt2_scope *scope, const char *name) {
@@ -57,8 +58,9 @@ pm_aten_value pm_pt2_lookup(pm_pt2_scope *scope, const char *name) {
     pm_raise(PM_ERROR_UNSUPPORTED, "the model uses '%s', a result that serves only gradients and is not computed",
              name);
   }
-  if (!found->checked && found->value.tensor) check_tensor(scope, name, found->value.tensor);
+  if (!found->checked && found->value.tensor) check_tensor(scope, name, found);
   found->checked = true;
+  if (found->misrecorded) scope->program->doubts_records = true;
   return found->value;
 }
 
@@ -69,9 +71,9 @@ const char *pm_pt2_value_name(json_object *argument) {
 }
 
 static void bind_name(pm_pt2_scope *scope, const char *name, pm_aten_value value, pm_pt2_check check) {
-  *pm_table_slot(&scope->values, name, strlen(name)) =
-      pm_arena_copy(scope->values.arena, &(binding){value, check == PM_PT2_NEVER}, sizeof(binding));
-  if (check == PM_PT2_NOW) (void)pm_pt2_lookup(scope, name);
+  binding bound = {value, .doubted = check == PM_PT2_DOUBTED || scope->program->doubts_records};
+  *pm_table_slot(&scope->values, name, strlen(name)) = pm_arena_copy(scope->values.arena, &bound, sizeof bound);
+  if (check != PM_PT2_WHEN_USED) (void)pm_pt2_lookup(scope, name);
   json_object *size = pm_pt2_find(pm_pt2_find(scope->graph, "sym_int_values"), name);
   if (size && value.kind == PM_ATEN_INT) pm_pt2_learn_symbol(scope->program, size, value);
 }

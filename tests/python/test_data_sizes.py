@@ -51,6 +51,8 @@ def count_things(ids, x):
         (ids / 2).unique_consecutive(return_inverse=True, return_counts=True),
         ids.bincount(minlength=3),
         ids.bincount(x),
+        (ids.bincount(x) * 2).double() + 1,
+        (ids / 2).unique(return_counts=True)[1].cumsum(0).float(),
         x.repeat_interleave(ids),
     )
 

@@ -114,6 +114,32 @@ def test_one_error_lists_every_unsupported_op():
     assert "aten.special_airy_ai.default: 1 call" in message
 
 
+def test_random_numbers_that_nothing_reads_are_left_out():
+    def forward(x):
+        _ = torch.rand([]), torch.randn_like(x), torch.randint(5, (2,)), torch.randperm(3)
+        return x + 1
+
+    module = Function(forward)
+    assert b"aten.rand.default" in entries_of(export_to_bytes(module, example))[PROGRAM]
+    assert_matches_eager(module, [example], device="reference")
+    assert_close(pumice.compile(module, (example,), device="reference")(example), example + 1)
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda _: torch.rand(2),
+        lambda x: x + torch.rand([]),
+        lambda x: torch.cat([x, torch.randn_like(x)]),
+        lambda x: x[:, torch.randperm(3)],
+        lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (torch.rand(2),)),
+    ],
+    ids=["result", "operand", "list", "index", "branch"],
+)
+def test_random_numbers_that_are_read_are_refused(forward):
+    assert_refused(export_to_bytes(Function(forward), example), Status.UNSUPPORTED, r"1 unsupported op:\s+aten\.rand")
+
+
 @pytest.mark.parametrize(
     ("module", "message"),
     [
