@@ -54,7 +54,7 @@ def index_put(x, i, j, values):
             put(x, [i, i, j], values[:, :1, 0]),
             torch.ops.aten._unsafe_index_put(x, [i], x[1]),
         ),
-        *(x.put(i * 40, values[:, 0, 0]), x.permute(2, 0, 1).put(j.long() * 0 - 7, values[0, :, 0], accumulate=True)),
+        *(x.put(i * 39, values[:, 0, 0]), x.permute(2, 0, 1).put(j.long() * 0 - 7, values[0, :, 0], accumulate=True)),
     ]
 
 
