@@ -36,6 +36,9 @@ BUILD = Path(os.environ["PUMICE_LIBRARY"]).parent if os.environ.get("PUMICE_LIBR
 
 FP16_TOLERANCE = 1e-2
 
+# The suite also passes with torch 2.11, which can't export or run all that the pinned release does.
+OLDER_TORCH = torch.__version__ < "2.14"
+
 # What pytest's --storages and --precision ask of the Vulkan models whose tests make no choice, and its --pum.
 forced = {"storages": [], "precision": None, "pum": False}
 
@@ -55,6 +58,15 @@ class Function(torch.nn.Module):
     def __init__(self, function):
         super().__init__()
         self.forward = function
+
+
+def needs_newer_torch(reason):
+    return pytest.mark.skipif(OLDER_TORCH, reason=f"older torch {reason}")
+
+
+def pooled_sizes(*sizes):
+    """The sizes in groups that one export serves. Older torch holds a size that is pooled by 2 to its parity."""
+    return [[size for size in sizes if size % 2 == odd] for odd in (0, 1)] if OLDER_TORCH else [sizes]
 
 
 def _fresh_arguments(call):

@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import PIL
 import pytest
 import timm
 import torch
@@ -15,7 +16,7 @@ import pumice
 from bench.encoder_accuracy import PHOTOS, calibrate
 from pumice._classify import prepared_input
 from pumice.exporters.recipe import Recipe
-from support import ROOT, export_to_bytes, run_command
+from support import ROOT, export_to_bytes, needs_newer_torch, run_command
 
 IMAGES = [load_image(str(photo)) for photo in PHOTOS]
 FILTERS = ["nearest", "lanczos", "bilinear", "bicubic", "box", "hamming"]
@@ -39,8 +40,28 @@ def prepare():
     return prepare
 
 
+@pytest.fixture
+def axes_as_in_pillow_13(monkeypatch):
+    """Makes an older Pillow, which begins with the width, take the axes in the order that Pumice follows."""
+    original = Image.Image.resize
+
+    def resize(image, size, *args, **kwargs):
+        if image.height - size[1] > max(0, 2 * (image.width - size[0])):
+            image = original(image, (image.width, size[1]), *args, **kwargs)
+        return original(image, size, *args, **kwargs)
+
+    if int(PIL.__version__.partition(".")[0]) < 13:
+        monkeypatch.setattr(Image.Image, "resize", resize)
+
+
+@pytest.mark.usefixtures("axes_as_in_pillow_13")
 @pytest.mark.parametrize(
-    ("resizer", "number"), [*(("pillow", n) for n in range(6)), *(("torchvision", n) for n in range(4))]
+    ("resizer", "number"),
+    [
+        *(("pillow", n) for n in range(6)),
+        *(("torchvision", n) for n in (0, 2, 3)),
+        pytest.param("torchvision", 1, marks=needs_newer_torch("has no Lanczos filter")),
+    ],
 )
 def test_resizing_is_exact(prepare, resizer, number):
     random = np.random.default_rng(number)
@@ -72,9 +93,10 @@ def test_resizing_is_exact(prepare, resizer, number):
     ],
     ids=lambda processor: type(processor).__name__,
 )
-def test_recipes_equal_their_processors(prepare, processor):
+def test_recipes_equal_their_processors(prepare, processor, request):
     recipe = Recipe(processor)
     recipe.check(lambda image: prepare(recipe.settings, image))
+    request.getfixturevalue("axes_as_in_pillow_13")  # only now, since an export has to work without it
     for image in IMAGES[0], IMAGES[1].crop((0, 0, 203, 427)):
         torch.testing.assert_close(prepare(recipe.settings, image), recipe.process(image), rtol=0, atol=1e-5)
 

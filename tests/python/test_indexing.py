@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch.export import Dim
 
 import pumice
-from support import Function, assert_matches_eager, both_forms, every_device, export_to_bytes
+from support import Function, assert_matches_eager, both_forms, every_device, export_to_bytes, needs_newer_torch
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(is in beta|reduce argument|is deprecated)")
 
@@ -167,13 +167,22 @@ def scans(x, tied, wide, truths):
     ]
 
 
-@case((floats(4, 7, 3), with_nans(integers(-2, 3, 6, 8).float()), integers(0, 4, 5, 11), torch.tensor([0, 0.3, 1])))
-def orders(x, tied, small, q):
+UNORDERED = floats(4, 7, 3), with_nans(integers(-2, 3, 6, 8).float())
+
+
+@case((*UNORDERED, integers(0, 4, 5, 11)))
+def orders(x, tied, small):
     return [
         *(*x.sort(1), x.argsort(0, descending=True), x.msort(), *tied.sort(stable=True, descending=True)),
         *(tied.argsort(dim=0, stable=True), *x.topk(3, 1), *x.topk(2, largest=False), tied.topk(4).values),
         *(*x.kthvalue(2, 1), *x.kthvalue(4, 0, keepdim=True), x.median(), *x.median(0), *small.median(1, keepdim=True)),
         *(*tied.median(1), *tied.nanmedian(1), tied.median(), tied.nanmedian(), *small.mode(), *small.mode(0, True)),
+    ]
+
+
+@Function
+def quantiles(x, tied, q):
+    return [
         *(x.quantile(q, 1), x.quantile(0.4), tied.quantile(q, 0, keepdim=True), tied.nanquantile(q, 1)),
         *(x.quantile(0.6, 0, interpolation=method) for method in ("lower", "higher", "nearest", "midpoint")),
     ]
@@ -194,6 +203,13 @@ def searches(unsorted, x):
 def test_matches_eager(name, decomposed, device):
     module, calls, dynamic = CASES[name]
     assert_matches_eager(module, calls, dynamic=dynamic, device=device, decomposed=decomposed)
+
+
+@needs_newer_torch("can't export quantile")
+@every_device
+@both_forms
+def test_quantiles(decomposed, device):
+    assert_matches_eager(quantiles, [(*UNORDERED, torch.tensor([0, 0.3, 1]))], device=device, decomposed=decomposed)
 
 
 class Ledger(torch.nn.Module):

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from support import DEVICES, Function, assert_matches_eager, both_forms
+from support import DEVICES, Function, assert_matches_eager, both_forms, needs_newer_torch
 
 CASES = {}
 _seed = torch.Generator().manual_seed(0)
@@ -289,7 +289,7 @@ def creation(x):
         *(torch.zeros_like(x), torch.full_like(x, 2.5, dtype=torch.int32), x.new_ones(4), x.new_full((1, 2), -1)),
         *(torch.arange(5), torch.arange(9, -3, -4), torch.arange(0.5, 2, 0.4), torch.arange(3, dtype=torch.float32)),
         *(torch.linspace(-1, 2, 6), torch.linspace(3, 4, 1), torch.tensor([[1.0], [2.0]]) + x, x.clone()),
-        *(torch.arange(0.0, 4, 0.5, dtype=torch.int64), torch.arange(1.5, 9, 2.5, dtype=torch.int32)),
+        torch.arange(1.5, 9, 2.5, dtype=torch.int32),
     ]
 
 
@@ -327,6 +327,14 @@ def test_ops_match_eager(name, device, decomposed):
     assert_matches_eager(module, [inputs], device=device, decomposed=decomposed, tolerance=tolerance)
 
 
+@needs_newer_torch("truncates the step, and divides by zero")
+@both_forms
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_range_of_integers_with_a_step_under_one(device, decomposed):
+    module = Function(lambda _: torch.arange(0.0, 4, 0.5, dtype=torch.int64))
+    assert_matches_eager(module, [torch.zeros(1)], device=device, decomposed=decomposed)
+
+
 @both_forms
 @pytest.mark.parametrize("device", DEVICES)
 def test_fold_and_one_hot(device, decomposed):
@@ -362,3 +370,23 @@ RECURRENT = Recurrent().eval()
 @pytest.mark.parametrize("device", DEVICES)
 def test_recurrent_layers(device):
     assert_matches_eager(RECURRENT, [(floats(3, 2, 4), floats(1, 2, 3))], device=device)
+
+
+class ReadsLastStates(torch.nn.Module):
+    """Older torch records all of these with the wrong shapes."""
+
+    def __init__(self):
+        super().__init__()
+        self.lstm, self.head = torch.nn.LSTM(4, 6, num_layers=2, bidirectional=True), torch.nn.Linear(12, 3)
+
+    def forward(self, x):
+        _, (hidden, cell) = self.lstm(x)
+        last = self.head(torch.cat([hidden[-2], hidden[-1]], -1)).double().softmax(1)
+        with torch.enable_grad():
+            joined = torch.cat([hidden[0], cell[0]], 1)
+        return last, joined + 1, cell.transpose(0, 1).flatten(1), torch.cond(x.sum() > 0, torch.sin, torch.cos, (cell,))
+
+
+@pytest.mark.filterwarnings("ignore:The tensor attributes")
+def test_what_follows_from_an_lstms_last_states():
+    assert_matches_eager(ReadsLastStates().eval(), [floats(3, 2, 4)], device="cpu")

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from support import DEVICES, Function, assert_matches_eager
+from support import DEVICES, Function, assert_matches_eager, needs_newer_torch
 from test_ops import floats, integers
 
 aten = torch.ops.aten
@@ -19,12 +19,16 @@ def case(*inputs, tolerance=1e-4):
     return lambda function: CASES.setdefault(function.__name__, (Function(function), inputs, tolerance))
 
 
-@case(floats(3, 4), floats(4), torch.tensor([0, -0.0, 1, -2, math.inf, -math.inf, math.nan]))
+ODD = torch.tensor([0, -0.0, 1, -2, math.inf, -math.inf, math.nan])
+
+
+@case(floats(3, 4), floats(4), ODD)
 def pointwise(x, y, odd):
     column = odd[:, None]
     return [
         *(x.deg2rad(), x.rad2deg(), odd.isposinf(), odd.isneginf(), x.isreal(), odd[:4].heaviside(y), odd[:4].sinc()),
-        *(odd.isclose(column), odd.isclose(column, 0.5, 0.6, True), F.hardshrink(odd, 1), F.softshrink(odd)),
+        *(odd.isclose(column), odd.expand(7, 7).isclose(column, 0.5, 0.6, True)),
+        *(F.hardshrink(odd, 1), F.softshrink(odd)),
         *(x.logit(0.1), x.logit(), odd.logaddexp(column), odd.logaddexp2(column), odd.xlogy(column), x.xlogy(2)),
         *(torch.special.xlog1py(odd, column), torch.special.ndtr(x), torch.special.entr(odd), x.ldexp(y.long())),
         *(x.float_power(2), x.round(decimals=2), (x * 99).round(decimals=-1), aten.log_sigmoid_forward(x)[0]),
@@ -67,7 +71,7 @@ def assembling(x, v):
         *(torch.cartesian_prod(v, x[0, 0]), *x.hsplit(2), *x.vsplit([1]), *x.dsplit([4, 2, -1]), x.mH, x.fliplr()),
         *(x.flipud(), *(x.rot90(k, (2, 0)) for k in range(-1, 3)), F.channel_shuffle(x, 2), v.diag(-1), x[0].diag(1)),
         *(x.diag_embed(1, 3, 0), x[0, :2].diagflat(), x[0, :, :2].T.repeat(4, 1).fill_diagonal_(7, wrap=True)),
-        nn.utils.rnn.pad_sequence([x[0], x[1, :1]], True, -1, "left"),
+        nn.utils.rnn.pad_sequence([x[0], x[1, :1]], True, -1),
         *(torch.tril_indices(4, 3, -1), torch.triu_indices(2, 5, 1, dtype=torch.int32), torch.logspace(-1, 2, 5)),
         *(torch.hann_window(7), torch.hamming_window(6, False), torch.blackman_window(5), torch.bartlett_window(6)),
         *(torch.hann_window(1, False), torch.linspace(v[0], 2, 4)),
@@ -144,6 +148,19 @@ def fused_attention(x, w, b, padding):
 def test_composite_ops_match_eager(name, device):
     module, inputs, tolerance = CASES[name]
     assert_matches_eager(module, [inputs], device=device, tolerance=tolerance)
+
+
+@needs_newer_torch("can't broadcast the first operand when NaNs are equal")
+@pytest.mark.parametrize("device", DEVICES)
+def test_isclose_broadcasts_with_equal_nans(device):
+    assert_matches_eager(Function(lambda x: x.isclose(x[:, None], 0.5, 0.6, True)), [ODD], device=device)
+
+
+@needs_newer_torch("can't export pad_sequence with a side")
+@pytest.mark.parametrize("device", DEVICES)
+def test_sequences_padded_on_the_left(device):
+    module = Function(lambda x: nn.utils.rnn.pad_sequence([x[0], x[1, :1]], True, -1, "left"))
+    assert_matches_eager(module, [torch.randn(2, 4, 6)], device=device)
 
 
 @pytest.mark.parametrize("device", ["cpu", "vulkan"])

@@ -9,7 +9,7 @@ from torch import nn
 from torch.export import Dim
 
 import pumice
-from support import Function, assert_matches_eager, both_forms, every_device
+from support import Function, assert_matches_eager, both_forms, every_device, pooled_sizes
 
 
 @Function
@@ -103,8 +103,9 @@ def uses_its_sizes(x):
 @both_forms
 @every_device
 def test_dynamic_sizes(device, decomposed):
-    calls = [torch.randn(4, n) for n in (10, 7, 16, 29)]
-    assert_matches_eager(uses_its_sizes, calls, dynamic=({1: Dim.DYNAMIC},), device=device, decomposed=decomposed)
+    for sizes in pooled_sizes(10, 7, 16, 29):
+        calls = [torch.randn(4, n) for n in sizes]
+        assert_matches_eager(uses_its_sizes, calls, dynamic=({1: Dim.DYNAMIC},), device=device, decomposed=decomposed)
 
 
 @every_device

@@ -21,6 +21,7 @@ from support import (
     export_to_bytes,
     export_to_file,
     packaged,
+    pooled_sizes,
     run_command,
     to_pum,
 )
@@ -131,9 +132,10 @@ def test_awkward_views_and_indices_pass_the_reader():
         return padded, resized, sampled, pooled, folded, nn.functional.pixel_shuffle(x, 2)
 
     module = Function(shuffle)
-    calls = [(torch.randn(1, 4, 5, width), torch.rand(1, 2, 3, 2) * 3 - 1.5) for width in (8, 7, 13)]
-    file = to_pum(export_to_bytes(module, calls[0], dynamic=({3: Dim.DYNAMIC}, None)))
-    assert_calls_match(pumice.load(file, device="cpu"), module, calls)
+    for widths in pooled_sizes(8, 7, 13):
+        calls = [(torch.randn(1, 4, 5, width), torch.rand(1, 2, 3, 2) * 3 - 1.5) for width in widths]
+        file = to_pum(export_to_bytes(module, calls[0], dynamic=({3: Dim.DYNAMIC}, None)))
+        assert_calls_match(pumice.load(file, device="cpu"), module, calls)
 
 
 def test_a_failed_compile_leaves_the_old_file(tmp_path):

@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 import torch
+import torchao
 import transformers
 from torch import nn
 from torch.nn import functional
+from torch.torch_version import TorchVersion
 from torchao.quantization.quantize_.workflows.intx.intx_unpacked_to_int8_tensor import (
     _apply_int8_act_asym_per_token_quant_dequant as rounded_by_torchao,
 )
@@ -81,7 +83,9 @@ def test_8da4w_rounds_rows_as_torchao_does(compiled):
     x = torch.randn(4, DEPTH)
     x[1], x[2] = x[1].abs(), x[2] * 1e-7
     weights, product = pumice.load(compiled(Tied(), (IDS, x), "8da4w"), device="reference")(IDS, x)
-    for row, expected in zip(product, rounded_by_torchao(x) @ weights.T, strict=True):
+    # Before 0.18, no scale is under 1.2e-7. A power of two lifts the small row above that, and changes no code.
+    lift = 2**24 if TorchVersion(torchao.__version__) < "0.18" else 1
+    for row, expected in zip(product, rounded_by_torchao(x * lift) / lift @ weights.T, strict=True):
         assert_close(row, expected)
 
 

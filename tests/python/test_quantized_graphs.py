@@ -11,7 +11,7 @@ from torchao.quantization.pt2e import quantize_pt2e
 from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
 
 import pumice
-from support import DEVICES, Function, assert_close, assert_matches_eager, saved, to_pum
+from support import DEVICES, OLDER_TORCH, Function, assert_close, assert_matches_eager, needs_newer_torch, saved, to_pum
 
 OPS = torch.ops.quantized_decomposed
 ASYMMETRIC = ao.MappingType.ASYMMETRIC
@@ -60,7 +60,8 @@ def test_torchao(scheme, device):
 @pytest.mark.parametrize("device", ["cpu", "vulkan"])
 def test_sums_of_bytes_are_scaled_before_they_meet_half(device):
     layer, archive = by_torchao("int8 tensors and rows")
-    x = layer[0].weight.dequantize()[:10].sign().reshape(2, 5, 64)
+    weights = layer(torch.eye(64)) - layer[0].bias
+    x = weights.detach().T[:10].sign().reshape(2, 5, 64)
     assert_close(pumice.load(archive, device=device, precision="fp16")(x), layer(x), 1e-3)
 
 
@@ -78,6 +79,7 @@ class ShiftedBytes(nn.Module):
         return (torch._int_mm((x.int() + self.shift).to(torch.uint8), weights) - correction).float()
 
 
+@needs_newer_torch("has no _int_mm of uint8")
 @pytest.mark.parametrize("device", ["cpu", "vulkan"])
 @pytest.mark.parametrize("change", [{}, {"shift": 127}, {"factor": 64}, {"summed": torch.t}])
 def test_a_product_of_shifted_bytes(change, device):
@@ -111,7 +113,8 @@ def by_pt2e(dynamic):
     module, x = nn.Sequential(*convolutions, nn.Flatten(), nn.Linear(256, 10)).eval(), torch.randn(2, 3, 6, 6)
     quantizer = x86.X86InductorQuantizer()
     quantizer.set_global(x86.get_default_x86_inductor_quantization_config(is_dynamic=dynamic))
-    observed = quantize_pt2e.prepare_pt2e(torch.export.export(module, (x,)).module(), quantizer)
+    # With older torch, the quantizer finds layers only in a strict export.
+    observed = quantize_pt2e.prepare_pt2e(torch.export.export(module, (x,), strict=OLDER_TORCH).module(), quantizer)
     observed(x)
     converted = quantize_pt2e.convert_pt2e(observed)
     return saved(torch.export.save, torch.export.export(converted, (x,))), x, converted(x)

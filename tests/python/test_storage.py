@@ -7,7 +7,7 @@ import transformers
 from torch.export import Dim
 
 import pumice
-from support import FP16_TOLERANCE, Function, assert_matches_eager, both_forms, export_to_bytes
+from support import FP16_TOLERANCE, OLDER_TORCH, Function, assert_matches_eager, both_forms, export_to_bytes
 
 HALF_ON_VULKAN = {"device": "vulkan", "precision": "fp16", "tolerance": FP16_TOLERANCE}
 
@@ -27,7 +27,9 @@ class Decoder(torch.nn.Module):
 
 @both_forms
 def test_a_tall_embedding_table_leaves_the_layers_in_textures(decomposed):
-    options = {"dynamic": ({1: Dim("length", max=64)},), "storage": "texture", "decomposed": decomposed}
+    # Older torch can't prove that min(16 * length, 32 * length) is the first, which a named size requires.
+    length = Dim.DYNAMIC(max=64) if OLDER_TORCH else Dim("length", max=64)
+    options = {"dynamic": ({1: length},), "storage": "texture", "decomposed": decomposed}
     report = assert_matches_eager(
         Decoder().eval(), [torch.randint(20000, (1, 9))], **options, **HALF_ON_VULKAN
     ).explain()
