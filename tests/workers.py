@@ -1,6 +1,7 @@
 """Worker processes for long sweeps. One that crashes or hangs is reported and replaced."""
 
 import collections
+import gc
 import logging
 import multiprocessing
 import time
@@ -72,6 +73,7 @@ class _Worker:
 
 def run_jobs(work: Work, jobs: collections.deque[Any], count: int, patience: float) -> Iterator[tuple[Any, Any]]:
     """Each job with each message that `work(job)` yields, from `count` workers. The caller may add jobs meanwhile."""
+    gc.freeze()  # or each worker's collections would walk, and so copy, all of PyTorch's objects
     workers: list[_Worker] = []
     try:
         while jobs or any(worker.job is not None for worker in workers):
