@@ -90,7 +90,8 @@ static void note_missing(pm_arena *arena, missing_list *missing, json_object *no
 /* Layer drop draws a number even in eval mode, and an export keeps the call. One that nothing reads is left out. */
 static bool only_draws_numbers(pm_pt2_archive *archive, json_object *node) {
   const char *op = op_of(node);
-  return strncmp(op, "aten.rand", strlen("aten.rand")) == 0 && !strstr(op, "out") &&
+  bool writes = strstr(op, "out") || strstr(op, "_.");
+  return strncmp(op, "aten.rand", strlen("aten.rand")) == 0 && !writes &&
          pm_graph_find_custom_op(archive->graph, op) < 0;
 }
 

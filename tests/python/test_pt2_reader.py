@@ -133,8 +133,9 @@ def test_random_numbers_that_nothing_reads_are_left_out():
         lambda x: torch.cat([x, torch.randn_like(x)]),
         lambda x: x[:, torch.randperm(3)],
         lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (torch.rand(2),)),
+        lambda x: (x[1:].random_(1000), x + 1)[1],
     ],
-    ids=["result", "operand", "list", "index", "branch"],
+    ids=["result", "operand", "list", "index", "branch", "in_place"],
 )
 def test_random_numbers_that_are_read_are_refused(forward):
     assert_refused(export_to_bytes(Function(forward), example), Status.UNSUPPORTED, r"1 unsupported op:\s+aten\.rand")
