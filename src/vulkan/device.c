@@ -40,8 +40,6 @@ typedef struct pm_vk_opening {
   pthread_t thread;
   pthread_mutex_t *lock; /* for the members below */
   bool has_thread, finished;
-  pm_status status;
-  char message[256];
 } opening;
 
 /* It may run on a thread of its own, so it uses no arena. */
@@ -106,13 +104,10 @@ static void finish_opening(void *user) {
 void pm_vk_device_await(const pm_vk_device *device) {
   opening *self = device->opening;
   pthread_mutex_lock(self->lock);
-  if (!self->finished) {
-    self->status = pm_try(finish_opening, self);
-    if (self->status != PM_OK) (void)snprintf(self->message, sizeof self->message, "%s", pm_error_message());
-    self->finished = true;
-  }
+  pm_status status = self->finished ? PM_OK : pm_try(finish_opening, self);
+  self->finished = status == PM_OK; /* a lack of memory may pass */
   pthread_mutex_unlock(self->lock);
-  if (self->status != PM_OK) pm_raise(self->status, "%s", self->message);
+  if (status != PM_OK) pm_raise_again(status);
 }
 
 const pm_vk_device *pm_vk_device_open(pm_arena *arena, const pm_vulkan_options *options) {
