@@ -159,7 +159,8 @@ typedef union pm_attributes {
     int64_t run;
   } sort;
   struct {
-    /* Each row of the left operand is first rounded as graph/quantized.h says. A back end may round it more finely. */
+    /* Each row of the left operand is first rounded as graph/quantized.h says. A back end may skip that, or round in
+     * pieces. */
     bool int8_rows;
   } matmul;
   pm_conv_attributes conv;

@@ -156,16 +156,29 @@ static void allow_for_conditioning(const evaluation *plain, const pm_trial *tria
   }
 }
 
-/* A GPU may round rows to int8 in finer pieces. That errs elsewhere than the reference's rounding, and by less. */
+static bool may_round_in_pieces(const pm_trial *trial) {
+  const pm_kernel *kernel = trial->kernel;
+  return rounds_rows(kernel) && trial->segment->backend->gpu &&
+         (works_in_half(trial) || kernel->anchor->dtype == PM_FLOAT16);
+}
+
+/* A GPU may round rows to int8 in pieces, with no zero point. That errs elsewhere than the reference's rounding, and
+ * by up to twice as much. Short rows of results are too few to tell how much that is, so they count as one. */
 static void allow_other_rounding(const evaluation *plain, const pm_trial *trial, float **slack) {
+  enum { LEAST_ROW = 32, DEVIATIONS = 6 };
   evaluation other = prepare_evaluation(trial, !plain->exact_rows);
   evaluate_results(&other);
   for (int r = 0; r < trial->results.count; r++) {
     const pm_held *result = &trial->results.items[r];
-    float most = 0;
+    const pm_tuple *shape = &result->node->shape;
+    int64_t row = shape->rank ? pm_index_evaluate(shape->at[shape->rank - 1], trial->symbols, NULL) : 0;
+    if (row < LEAST_ROW) row = result->count;
     widen_slack(slack[r], result, plain->results[r], other.results[r]);
-    for (int64_t i = 0; i < result->count; i++) most = fmaxf(most, slack[r][i]);
-    for (int64_t i = 0; i < result->count; i++) slack[r][i] = most;
+    for (float *first = slack[r]; first < slack[r] + result->count; first += row) {
+      double squares = 0;
+      for (int64_t i = 0; i < row; i++) squares += (double)first[i] * first[i];
+      for (int64_t i = 0; i < row; i++) first[i] = (float)(2 * DEVIATIONS * sqrt(squares / (double)row));
+    }
   }
   pm_arena_destroy(other.trial.arena);
 }
@@ -235,8 +248,7 @@ static pm_verdict compare_leniently(const pm_trial *trial, evaluation *expected,
     slack[i] = PM_NEW_ARRAY(expected->trial.arena, float, trial->results.items[i].count);
   const pm_kernel *kernel = trial->kernel;
   if (strict.departure.error < MOST_UNDERFLOW) allow_subnormal_halves(trial, slack);
-  if (rounds_rows(kernel) && trial->segment->backend->gpu && works_in_half(trial))
-    allow_other_rounding(expected, trial, slack);
+  if (may_round_in_pieces(trial)) allow_other_rounding(expected, trial, slack);
   if (kernel->kind == PM_KERNEL_SORT) allow_unread_places(trial, trial->results.items, *slack);
   if (kernel->destination && kernel->combine == PM_OP_REPLACE) allow_any_write(expected, trial->results.items, *slack);
   pm_verdict verdict = compare_results(expected, strict.tolerance, slack);

@@ -39,8 +39,8 @@ static void note_unrounded_rows(pm_arena *arena, pm_segment *segment) {
     count += kernel->kind == PM_KERNEL_MATMUL && kernel->anchor->as.matmul.int8_rows;
   }
   if (!count) return;
-  const char *note =
-      pm_format(arena, "%d product kernels keep their activations more precise than int8 with one scale a row", count);
+  const char *note = pm_format(
+      arena, "%d product kernels keep their activations in floats, or round them 32 at a time and not by rows", count);
   PM_PUSH(arena, &segment->notes, note);
 }
 

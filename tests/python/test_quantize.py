@@ -172,3 +172,12 @@ def test_integer_tiles_round_less_than_rows_do(compiled, monkeypatch):
     assert model.verify(x)["ok"]
     x[3, 40], x[4, 255] = torch.nan, torch.inf
     assert model(x).isfinite().any(1).tolist() == [row not in (3, 4) for row in range(40)]
+
+
+@pytest.mark.parametrize(("dtype", "precision"), [(torch.float32, "fp16"), (torch.float16, "fp32")])
+def test_verify_allows_for_integer_tiles(compiled, monkeypatch, dtype, precision):
+    """These rows lie on one side of zero, where the tiles round most coarsely."""
+    monkeypatch.setenv("PUMICE_VULKAN_DISABLE", "matrices")
+    layer, x = nn.Linear(256, 256).requires_grad_(False).to(dtype), torch.randn(64, 256).to(dtype)
+    x[:, ::32] = 30
+    assert pumice.load(compiled(layer, (x,), "8da4w"), device="vulkan", precision=precision).verify(x)["ok"]
