@@ -12,12 +12,15 @@ from support import FP16_TOLERANCE, OLDER_TORCH, Function, assert_matches_eager,
 HALF_ON_VULKAN = {"device": "vulkan", "precision": "fp16", "tolerance": FP16_TOLERANCE}
 
 
+VOCABULARY = 70000  # an H200 has textures of 32,768 rows
+
+
 class Decoder(torch.nn.Module):
     """Qwen3's layers, with an embedding table too tall for a texture."""
 
     def __init__(self):
         super().__init__()
-        sizes = {"vocab_size": 20000, "hidden_size": 32, "intermediate_size": 48, "head_dim": 16}
+        sizes = {"vocab_size": VOCABULARY, "hidden_size": 32, "intermediate_size": 48, "head_dim": 16}
         counts = {"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2}
         self.model = transformers.Qwen3Model(transformers.Qwen3Config(**sizes, **counts))
 
@@ -31,9 +34,9 @@ def test_a_tall_embedding_table_leaves_the_layers_in_textures(decomposed):
     length = Dim.DYNAMIC(max=64) if OLDER_TORCH else Dim("length", max=64)
     options = {"dynamic": ({1: length},), "storage": "texture", "decomposed": decomposed}
     report = assert_matches_eager(
-        Decoder().eval(), [torch.randint(20000, (1, 9))], **options, **HALF_ON_VULKAN
+        Decoder().eval(), [torch.randint(VOCABULARY, (1, 9))], **options, **HALF_ON_VULKAN
     ).explain()
-    tables = [value for value in report["values"] if value["shape"] == [20000, 32]]
+    tables = [value for value in report["values"] if value["shape"] == [VOCABULARY, 32]]
     activations = [value for value in report["values"] if value["role"] == "temporary" and "float" in value["dtype"]]
     assert [table["storage"] for table in tables] == ["buffer"]
     assert {value["storage"] for value in activations} == {"texture"}
