@@ -16,6 +16,22 @@ static const pm_expr *whole(pm_kernel_builder *self, const pm_node *node) {
   return element(self, node, &(site){pm_shape_coords(&node->shape), {0}});
 }
 
+/* Back ends compute 16-bit floats in fp32, and round only in casts. */
+static const pm_expr *rounded(pm_kernel_builder *self, const pm_expr *expr) {
+  bool is_computed = expr->kind == PM_EXPR_ANCHOR || expr->kind == PM_EXPR_REDUCED ||
+                     (expr->kind == PM_EXPR_OP && expr->op != PM_OP_CAST);
+  if (!is_computed || !pm_dtype_is_float(expr->dtype) || pm_dtype_size(expr->dtype) >= sizeof(float)) return expr;
+  return pm_expr_cast(exprs(self), pm_expr_cast(exprs(self), expr, PM_FLOAT32), expr->dtype);
+}
+
+/* PyTorch rounds each op's result, so fusing two ops must not skip that. */
+static const pm_expr *input_element(pm_kernel_builder *self, const pm_node *reader, const pm_node *input,
+                                    const site *at) {
+  const pm_expr *expr = element(self, input, at);
+  while (input->primitive == PM_VIEW) input = input->inputs[0];
+  return input->origin == reader->origin ? expr : rounded(self, expr);
+}
+
 /* Adds 0 <= coord < extent, less what is already proved. Returns false if it never holds. */
 static bool guard_range(pm_kernel_builder *self, pm_guard_list *guards, const pm_index *coord, const pm_index *extent) {
   const pm_index *zero = pm_index_constant(coord->pool, 0);
@@ -33,7 +49,7 @@ static const pm_expr *guarded_element(pm_kernel_builder *self, const pm_node *so
   site inner = {*coords, {0}};
   for (int i = 0; i < outer->guards.count; i++) PM_PUSH(self->known.arena, &inner.guards, outer->guards.items[i]);
   for (int i = 0; i < added.count; i++) PM_PUSH(self->known.arena, &inner.guards, added.items[i]);
-  return element(self, source, &inner);
+  return rounded(self, element(self, source, &inner));
 }
 
 static const pm_expr *pad_element(pm_kernel_builder *self, const pm_node *node, const site *at) {
@@ -67,7 +83,8 @@ static const pm_expr *concat_element(pm_kernel_builder *self, const pm_node *nod
 
 static const pm_expr *reduced_element(pm_kernel_builder *self, const pm_node *node) {
   pm_kernel *kernel = self->kernel;
-  pm_reduction reduction = {node->as.reduce.op, whole(self, node->inputs[0])};
+  const site all = {pm_shape_coords(&node->inputs[0]->shape), {0}};
+  pm_reduction reduction = {node->as.reduce.op, input_element(self, node, node->inputs[0], &all)};
   int number = 0;
   while (number < kernel->reductions.count && (kernel->reductions.items[number].op != reduction.op ||
                                                kernel->reductions.items[number].expr != reduction.expr)) {
@@ -107,7 +124,8 @@ static const pm_expr *compute(pm_kernel_builder *self, const pm_node *node, cons
       made.index = pm_index_substitute(node->as.index, &at->coords);
       break;
     case PM_MAP:
-      if (node->as.op == PM_OP_CAST && node->dtype == node->inputs[0]->dtype) return element(self, node->inputs[0], at);
+      if (node->as.op == PM_OP_CAST && node->dtype == node->inputs[0]->dtype)
+        return input_element(self, node, node->inputs[0], at);
       made.kind = PM_EXPR_OP;
       made.op = node->as.op;
       break;
@@ -121,7 +139,8 @@ static const pm_expr *compute(pm_kernel_builder *self, const pm_node *node, cons
       made.axes = pm_tuple_axes(&at->coords);
       return pm_expr_make(exprs(self), &made);
   }
-  for (int i = 0; i < node->input_count; i++) made.args[made.arg_count++] = element(self, node->inputs[i], at);
+  for (int i = 0; i < node->input_count; i++)
+    made.args[made.arg_count++] = input_element(self, node, node->inputs[i], at);
   return pm_expr_make(exprs(self), &made);
 }
 
@@ -151,7 +170,7 @@ static pm_operand operand_for(pm_kernel_builder *self, const pm_node *node, bool
   if (may_be_packed && pm_node_is_weights(node)) {
     operand.constant = node;
   } else {
-    operand.expr = whole(self, node);
+    operand.expr = rounded(self, whole(self, node));
   }
   return operand;
 }
@@ -198,11 +217,7 @@ void pm_kernel_begin(pm_kernel_builder *builder, const pm_group *group, const pm
 
 /* Halves that a back end keeps in fp32 are rounded all the same, as they would be in memory of their own. */
 static const pm_expr *as_stored(pm_kernel_builder *self, const pm_expr *expr, const pm_value *value) {
-  bool is_widened = pm_dtype_size(value->representation.dtype) > pm_dtype_size(expr->dtype);
-  bool is_computed = expr->kind == PM_EXPR_ANCHOR || expr->kind == PM_EXPR_REDUCED ||
-                     (expr->kind == PM_EXPR_OP && expr->op != PM_OP_CAST);
-  if (!is_widened || !is_computed || !pm_dtype_is_float(expr->dtype)) return expr;
-  return pm_expr_cast(exprs(self), pm_expr_cast(exprs(self), expr, PM_FLOAT32), expr->dtype);
+  return pm_dtype_size(value->representation.dtype) > pm_dtype_size(expr->dtype) ? rounded(self, expr) : expr;
 }
 
 void pm_kernel_store(pm_kernel_builder *builder, const pm_node *node, pm_value *value) {

@@ -91,6 +91,22 @@ def test_a_narrow_product_is_rounded_after_its_bias(device, dtype):
 
 
 @every_device
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_narrow_floats_are_rounded_between_fused_ops(device, dtype):
+    """Each sum is 1 + 2^-12, which rounds to 1."""
+    one, tiny = torch.ones(4, 4, dtype=dtype), torch.full((4, 4), 2**-12, dtype=dtype)
+    rows, signs = torch.tensor([[1, 2**-12, 0, 0]] * 4).to(dtype), torch.tensor([[1, -1, 0, 0]] * 4).to(dtype).T
+
+    def chains(one, tiny, rows, signs):
+        uneven = one + tiny * signs.T.relu()
+        added = torch.addmm(tiny, one, torch.eye(4, dtype=dtype))
+        return one + tiny - one, rows @ one - one, (added.float() - 1).to(dtype), uneven @ signs, one + tiny > one
+
+    assert not any(result.any() for result in chains(one, tiny, rows, signs))
+    assert_matches_eager(Function(chains), [(one, tiny, rows, signs)], device=device)
+
+
+@every_device
 def test_truncated_quotients_of_halves_round_where_pytorch_does(device):
     divide = Function(lambda a, b: [a.div(by, rounding_mode="trunc") for by in (b, b[1], 0.3)])
     assert_matches_eager(
