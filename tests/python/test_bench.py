@@ -7,7 +7,16 @@ import threading
 import pytest
 import torch
 
-from bench import accuracy, gpu_memory, language_speed, load_speed, peak, vision_language_models, vision_language_speed
+from bench import (
+    accuracy,
+    chart,
+    gpu_memory,
+    language_speed,
+    load_speed,
+    peak,
+    vision_language_models,
+    vision_language_speed,
+)
 from bench.__main__ import main
 from bench.language_models import CONFIGURATIONS
 from bench.machine import Device
@@ -196,3 +205,20 @@ def test_accuracy_needs_a_small_error_and_the_same_top_answer():
     assert not outcome([1.0, 1.003]).passes("fp32")
     assert outcome([1.0, 1.003]).passes("fp16")
     assert not outcome([1.002, 1.0]).passes("fp16")
+
+
+def test_the_chart_shows_the_tables():
+    page = """## On a GPU
+| Small | Pumice | One | Speed-up | Two | Speed-up |
+|---|---|---|---|---|---|
+| a | 1 | 2 | 2.00 | 0.5 | 0.50 |
+| b | 1 | 4 | 4.00 | | |
+
+## On the CPU
+| Other | Three | Speed-up |
+|---|---|---|
+| c | 1 | 3 |
+"""
+    assert chart.read_groups(page) == [("Small, beside One", [("a", 2), ("b", 4)]), ("Small, beside Two", [("a", 0.5)])]
+    drawn = chart.draw(chart.read_groups(chart.PAGE.read_text()))
+    assert chart.CHART.read_text() == drawn, "run python -m bench.chart"
