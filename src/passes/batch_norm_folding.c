@@ -9,6 +9,7 @@ typedef struct chain {
   pm_node *product;
   pm_node *scale, *shift; /* [channels], or NULL */
   pm_relabelling view;
+  double largest_scale; /* a bound on its magnitudes */
 } chain;
 
 typedef struct folding {
@@ -47,14 +48,18 @@ static pm_node *combine(pm_scalar_op op, pm_node *so_far, double if_none, pm_nod
   return pm_build_binary(op, so_far ? so_far : pm_build_fill_like(vector, if_none), vector);
 }
 
-/* Weights of both signs that became infinite would sum to NaN. */
-static bool keeps_weights_finite(pm_scalar_op op, const pm_node *constant) {
+static double largest_factor(pm_scalar_op op, const pm_node *constant) {
+  double largest = 0;
   for (int64_t i = pm_shape_count(&constant->shape, NULL) - 1; i >= 0; i--) {
-    double element = pm_scalar_load(constant->dtype, constant->as.data, i).f;
-    if (op == PM_OP_DIV ? element == 0 : isinf(element)) return false;
+    double element = fabs(pm_scalar_load(constant->dtype, constant->as.data, i).f);
+    largest = fmax(largest, op == PM_OP_DIV ? 1 / element : element);
   }
-  return true;
+  return largest;
 }
+
+/* A load may store the scaled weights in half, whose range is narrow. A tiny scale beside larger ones does no harm,
+ * since its channel is tiny too. */
+static bool keeps_weights_in_range(double largest_scale) { return largest_scale >= 0x1p-8 && largest_scale <= 0x1p12; }
 
 /* Takes in `map`, whose input number `side` is the chain's end. */
 static bool extend_by_map(chain *grown, const pm_node *map, int side) {
@@ -62,7 +67,9 @@ static bool extend_by_map(chain *grown, const pm_node *map, int side) {
   bool scales = op == PM_OP_MUL || (op == PM_OP_DIV && side == 0);
   bool shifts = op == PM_OP_ADD || (op == PM_OP_SUB && side == 0);
   pm_node *vector = scales || shifts ? per_channel(grown, map->inputs[1 - side]) : NULL;
-  if (!vector || (scales && !keeps_weights_finite(op, pm_node_viewed(vector)))) return false;
+  if (!vector) return false;
+  if (scales) grown->largest_scale *= largest_factor(op, pm_node_viewed(vector));
+  if (!keeps_weights_in_range(grown->largest_scale)) return false;
   if (scales) grown->scale = combine(op, grown->scale, 1, vector);
   if (shifts || grown->shift) grown->shift = combine(op, grown->shift, 0, vector);
   return true;
@@ -70,7 +77,7 @@ static bool extend_by_map(chain *grown, const pm_node *map, int side) {
 
 static bool find_chain(const folding *state, pm_node *node, const pm_node *original, chain *out_chain) {
   if (original->primitive == PM_CONV || original->primitive == PM_MATMUL) {
-    *out_chain = (chain){.product = node, .view = pm_relabelling_identity(&node->shape)};
+    *out_chain = (chain){.product = node, .view = pm_relabelling_identity(&node->shape), .largest_scale = 1};
     /* Scaled weights could underflow in half. */
     return pm_dtype_is_float(node->dtype) && node->dtype != PM_FLOAT16 && is_stored(node->inputs[1]);
   }

@@ -66,6 +66,17 @@ def test_norms_take_elements_whose_squares_overflow_in_half(decomposed):
     assert_matches_eager(Function(norms), [call], decomposed=decomposed, **HALF_ON_VULKAN)
 
 
+@both_forms
+@pytest.mark.parametrize("factor", [1e-6, 1e6])
+def test_folding_keeps_weights_in_the_range_of_half(factor, decomposed):
+    size = 1e4 if factor < 1 else 1e-3
+    layers = torch.nn.Conv2d(32, 32, 3, bias=False), torch.nn.BatchNorm2d(32)
+    module = torch.nn.Sequential(*layers).eval().requires_grad_(False)
+    module[0].weight *= 0.2 if factor < 1 else 5
+    module[1].weight *= factor
+    assert_matches_eager(module, [size * torch.randn(1, 32, 6, 6)], decomposed=decomposed, **HALF_ON_VULKAN)
+
+
 def test_a_histogram_in_half_counts_its_extremes():
     x = torch.linspace(-1.0003, 2.0007, 50)
     assert_matches_eager(Function(lambda x: x.histogram(4).hist), [x], **HALF_ON_VULKAN)
