@@ -41,7 +41,7 @@ typedef struct pm_aten {
   pm_region *region; /* where nodes go; the importer sets it, and its origin */
   pm_table ops;
   pm_arena *weights; /* for weights that are repacked, where several graphs share them; otherwise NULL */
-  pm_table repacked;
+  pm_table repacked, repacked_constants;
   int cond_depth;
 } pm_aten;
 

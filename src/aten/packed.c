@@ -58,15 +58,31 @@ static bool copy_scales(void *to, pm_dtype dtype, const pm_tuple *shape, stored 
   return true;
 }
 
+static void mark_repacked(pm_aten *aten, const pm_node *constant) {
+  *pm_table_slot(&aten->repacked_constants, &(uintptr_t){(uintptr_t)constant}, sizeof(uintptr_t)) = aten;
+}
+
+bool pm_aten_was_repacked(const pm_aten *aten, const pm_node *constant) {
+  return pm_table_find(&aten->repacked_constants, &(uintptr_t){(uintptr_t)constant}, sizeof(uintptr_t)) != NULL;
+}
+
 static const repacked *repack(pm_aten *aten, const pm_nibbles *nibbles, stored scales) {
+  mark_repacked(aten, nibbles->bytes);
+  mark_repacked(aten, scales.constant);
   const pm_tuple *shape = &nibbles->scales->shape;
-  const int64_t key[] = {(intptr_t)nibbles->bytes->as.data,
-                         (intptr_t)scales.constant->as.data,
-                         shape->at[0]->constant,
-                         shape->at[1]->constant,
-                         nibbles->depth->constant,
-                         nibbles->high_first};
-  void **slot = pm_table_slot(&aten->repacked, key, sizeof key);
+  const int64_t numbers[] = {(intptr_t)nibbles->bytes->as.data,
+                             nibbles->bytes->shape.at[1]->constant,
+                             (intptr_t)scales.constant->as.data,
+                             scales.constant->dtype,
+                             shape->at[0]->constant,
+                             shape->at[1]->constant,
+                             nibbles->depth->constant,
+                             nibbles->high_first};
+  /* Graphs share the table but not their indices, so the scales' view counts by its text. */
+  pm_text key = {.arena = aten->arena};
+  pm_text_append(&key, (const char *)numbers, sizeof numbers);
+  pm_text_printf(&key, "%s", pm_index_string(aten->arena, scales.position));
+  void **slot = pm_table_slot(&aten->repacked, key.data, key.length);
   if (*slot) return *slot;
   pm_arena *arena = aten->weights ? aten->weights : aten->region->graph->arena;
   /* Where halves hold the scales, the second half of this is never touched. */

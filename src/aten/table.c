@@ -71,7 +71,7 @@ static entry_list list_entries(pm_arena *arena) {
 pm_aten *pm_aten_create(pm_arena *arena) {
   pm_aten *aten = PM_NEW(arena, pm_aten);
   aten->arena = arena;
-  aten->ops.arena = aten->repacked.arena = arena;
+  aten->ops.arena = aten->repacked.arena = aten->repacked_constants.arena = arena;
   entry_list entries = list_entries(arena);
   for (int i = 0; i < entries.count; i++) {
     void **slot = pm_table_slot(&aten->ops, entries.items[i].name, strlen(entries.items[i].name));

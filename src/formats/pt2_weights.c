@@ -1,6 +1,7 @@
 /* Parameters, buffers and tensor constants. A payload file is a whole storage, of which a tensor is a strided part. */
 #include <string.h>
 
+#include "aten/packed.h"
 #include "base/checked.h"
 #include "base/zeros.h"
 #include "formats/pt2_program.h"
@@ -228,7 +229,13 @@ void pm_pt2_make_states(pm_pt2_archive *archive) {
     if (!find_state(&numbers, weight)) add_state(archive->graph, &numbers, weight);
   }
   for (int i = 0; i < archive->weights.count; i++) {
-    const int *number = find_state(&numbers, archive->weights.items[i]);
-    if (number) connect_state(archive->graph, archive->weights.items[i], *number);
+    const pm_pt2_weight *weight = archive->weights.items[i];
+    const int *number = find_state(&numbers, weight);
+    if (!number) continue;
+    if (pm_aten_was_repacked(archive->aten, weight->constant)) {
+      pm_raise(PM_ERROR_UNSUPPORTED, "the model writes to '%s', which it also reads as packed 4-bit weights",
+               weight->names.items[0]);
+    }
+    connect_state(archive->graph, weight, *number);
   }
 }

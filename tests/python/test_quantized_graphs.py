@@ -11,7 +11,17 @@ from torchao.quantization.pt2e import quantize_pt2e
 from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
 
 import pumice
-from support import DEVICES, OLDER_TORCH, Function, assert_close, assert_matches_eager, needs_newer_torch, saved, to_pum
+from support import (
+    DEVICES,
+    OLDER_TORCH,
+    Function,
+    assert_close,
+    assert_matches_eager,
+    export_to_bytes,
+    needs_newer_torch,
+    saved,
+    to_pum,
+)
 
 OPS = torch.ops.quantized_decomposed
 ASYMMETRIC = ao.MappingType.ASYMMETRIC
@@ -104,6 +114,51 @@ def test_an_embedding_with_zero_points(device):
     config = ao.IntxWeightOnlyConfig(torch.int4, ao.PerGroup(16), ASYMMETRIC)
     ao.quantize_(table, config, lambda module, _: isinstance(module, nn.Embedding))
     assert_close(pumice.compile(table, (ids,), device=device)(ids), table(ids))
+
+
+@torch.library.custom_op("quantized_decomposed::embedding_4bit", mutates_args=())
+def embedding_4bit(
+    weight: torch.Tensor,
+    weight_scales: torch.Tensor,
+    weight_zero_points: torch.Tensor | None,
+    weight_quant_min: int,
+    weight_quant_max: int,
+    indices: torch.Tensor,
+) -> torch.Tensor:
+    """ExecuTorch's op, without zero points."""
+    codes = torch.stack([weight >> 4, weight & 15], -1).view(*weight_scales.shape, -1).float() - 8
+    return (codes * weight_scales[..., None]).flatten(1)[indices]
+
+
+@embedding_4bit.register_fake
+def _(weight, weight_scales, weight_zero_points, weight_quant_min, weight_quant_max, indices):
+    return weight_scales.new_empty(*indices.shape, 2 * weight.shape[1])
+
+
+class PackedTables(nn.Module):
+    def __init__(self, written=None):
+        super().__init__()
+        self.written = written
+        self.register_buffer("codes", torch.randint(0, 255, (4, 16), dtype=torch.uint8))
+        self.register_buffer("scales", torch.rand(4, 4))
+
+    def forward(self, ids):
+        rows = [embedding_4bit(self.codes, scales, None, -8, 7, ids) for scales in (self.scales, self.scales.T)]
+        if self.written:
+            getattr(self, self.written).add_(1)
+        return rows
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_packed_codes_take_each_view_of_their_scales(device):
+    assert_matches_eager(PackedTables(), [torch.tensor([3, 0, 2])], device=device)
+
+
+@pytest.mark.parametrize("written", ["codes", "scales"])
+def test_a_write_to_packed_weights_is_refused(written):
+    archive = export_to_bytes(PackedTables(written), torch.tensor([3, 0, 2]))
+    with pytest.raises(pumice.Error, match=f"writes to '{written}', which it also reads as packed 4-bit weights"):
+        pumice.load(archive, device="cpu")
 
 
 @functools.cache
