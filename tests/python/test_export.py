@@ -137,6 +137,14 @@ def test_what_git_or_an_editor_did_to_a_file_is_named(folder, old, file, start, 
         pumice.export(folder, old, capacity=16)
 
 
+def test_another_failure_of_the_system_is_not_blamed_on_the_output(original, old):
+    def progress(line):
+        raise BrokenPipeError
+
+    with pytest.raises(BrokenPipeError):
+        pumice.export(original, old, capacity=16, progress=progress)
+
+
 def test_a_full_disk_leaves_the_old_file(original, old):
     message = run_command(
         "export", original, "-o", old, "--capacity=16", status=1, preexec_fn=leave_room(50_000)

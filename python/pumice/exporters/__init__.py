@@ -60,13 +60,15 @@ def export(
         request.progress(f"reading {model}")
         source = Source(model)
         traced = _choose_task(source).trace(source, request)
-        _save(traced, folder / "model.pt2")
+        with _writing(out_path):
+            _save(traced, folder / "model.pt2")
         request.progress("checking the export against PyTorch")
         with load(folder / "model.pt2", device="cpu") as loaded:
             error = traced.check(loaded)
         request.progress(f"quantizing to {quantize}" if quantize else "writing")
         notes = convert(folder / "model.pt2", folder / "model.pum", quantize, group_size, assets=traced.assets)
-        os.replace(folder / "model.pum", out_path)
+        with _writing(out_path):
+            os.replace(folder / "model.pum", out_path)
     for note in notes:
         request.progress(note)
     size = out_path.stat().st_size
@@ -80,9 +82,16 @@ def _folder_beside(out_path: Path) -> Iterator[Path]:
     """On the same file system, so that a rename finishes the work. /tmp may be too small for a model."""
     if out_path.exists() and not out_path.is_file():
         raise InputError(f"can't write {out_path}: it is a folder or a device", Status.ARGUMENT)
+    with _writing(out_path):
+        temporary = tempfile.TemporaryDirectory(prefix=".pumice-export-", dir=out_path.parent)
+    with temporary as folder:
+        yield Path(folder)
+
+
+@contextlib.contextmanager
+def _writing(out_path: Path) -> Iterator[None]:
     try:
-        with tempfile.TemporaryDirectory(prefix=".pumice-export-", dir=out_path.parent) as folder:
-            yield Path(folder)
+        yield
     except OSError as error:
         raise Error(f"can't write {out_path}: {error.strerror or error}", Status.FILE) from error
 

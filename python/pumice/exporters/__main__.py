@@ -42,7 +42,7 @@ def main(arguments: list[str] | None = None) -> int:
             signal.signal(number, signal.default_int_handler)
     try:
         summary = export(options.pop("model"), options.pop("output"), **options)
-    except (Error, ImportError, MemoryError) as error:
+    except (Error, ImportError, MemoryError, OSError) as error:
         print(f"pumice: {str(error) or 'out of memory'}", file=sys.stderr)
         return 2 if isinstance(error, Error) and error.status == Status.ARGUMENT else 1
     except KeyboardInterrupt:
