@@ -43,6 +43,9 @@ def check_libraries_are_bundled():
         assert "libsndfile" in listing
         for name, place in re.findall(r"(\S+)\.so\S* => (.*)", listing):
             assert name in SYSTEM_LIBRARIES or place.startswith(sys.prefix), f"{name} comes from {place}"
+    (licences,) = PACKAGE.parent.glob("pumice-*.dist-info/licenses")
+    assert len(list(licences.iterdir())) == len(list(PACKAGE.with_suffix(".libs").iterdir()))
+    assert any("LESSER GENERAL PUBLIC" in text.read_text() for text in licences.glob("libsndfile/LGPL*"))
     subprocess.check_call([COMMAND, "run", "digits.pt2", "digit.npy", "--device=cpu"], env={})
 
 
