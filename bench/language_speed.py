@@ -9,8 +9,9 @@ import json
 import os
 import statistics
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,7 @@ class Settings:
     tokens: dict[str, int] = field(default_factory=TOKENS.copy)
     position: int = 0
     repeats: int = 0
+    turns: int = 1
 
     def subject(self, name: str) -> Subject:
         capacity = max(CAPACITY, self.position + max(self.tokens.values()) + 1)
@@ -93,52 +95,70 @@ def _repeat(model: pumice.Model, settings: Settings) -> None:
     require_equal_bits(prompt_and_token, settings.repeats)
 
 
-def _time_pumice(name: str, settings: Settings) -> Speed:
+def _check_pumice(name: str, settings: Settings) -> float:
     subject = settings.subject(name)
     with subject.load() as model:
         error = subject.checked_error(model)
         if settings.repeats:
             _repeat(model, settings)
-    if settings.device.is_software:
-        return Speed(error=error)
-    command = subject.pumice_command(
+    return error
+
+
+def _time_pumice(name: str, settings: Settings) -> Speed:
+    command = settings.subject(name).pumice_command(
         settings.tokens["prefill"], settings.tokens["decode"], settings.runs, settings.position
     )
     result, peak = _run(command)
     rates = {trial: result[trial]["tokens_per_second"] for trial in TOKENS if result.get(trial)}
-    return Speed(rates, peak if settings.device.name == "cpu" else _gpu_peak(command), error)
+    return Speed(rates, peak if settings.device.name == "cpu" else _gpu_peak(command))
 
 
-def _time_llama(name: str, settings: Settings) -> Speed:
-    """It runs with and without flash attention, and the better of each figure counts."""
+def _time_llama(name: str, settings: Settings, flash: bool) -> Speed:
     assert settings.llama_bench
     on_cpu, tokens = settings.device.name == "cpu", settings.tokens
     command = settings.subject(name).llama_command(
         settings.llama_bench, tokens["prefill"], tokens["decode"], settings.runs, settings.position
     )
-    runs = [_run([*command, "-fa", flash]) for flash in (0, 1)]
-    speed = Speed(peak_bytes=min(peak for _, peak in runs) if on_cpu else _gpu_peak([*command, "-fa", 1]))
-    for entry in (entry for entries, _ in runs for entry in entries):
+    command = [*command, "-fa", int(flash)]
+    entries, peak = _run(command)
+    speed = Speed(peak_bytes=peak if on_cpu else _gpu_peak(command) if flash else None)
+    for entry in entries:
         if not on_cpu and not entry["gpu_info"]:
-            return Speed(failure="this llama-bench finds no GPU")
-        trial = "prefill" if entry["n_prompt"] else "decode"
-        speed.rates[trial] = max(speed.rates.get(trial, 0), statistics.mean(entry["samples_ts"]))
+            raise RuntimeError("this llama-bench finds no GPU")
+        speed.rates["prefill" if entry["n_prompt"] else "decode"] = statistics.mean(entry["samples_ts"])
         speed.build = f"build {entry['build_commit']} on {entry['cpu_info' if on_cpu else 'gpu_info']}"
     return speed
 
 
+def _joined(speeds: Sequence[Speed], rate: Callable[[list[float]], float]) -> Speed:
+    rates = {trial: rate([speed.rates[trial] for speed in speeds]) for trial in speeds[0].rates}
+    peak = min((speed.peak_bytes for speed in speeds if speed.peak_bytes), default=None)
+    return Speed(rates, peak, build=speeds[0].build)
+
+
 def compare(name: str, settings: Settings) -> dict[str, Speed]:
-    """By runtime, with Pumice first."""
-    timers = {"Pumice": _time_pumice}
+    """By runtime, with Pumice first. Each figure is the median of the turns, in the runtime's better form."""
+    forms: dict[str, list[Callable[[], Speed]]] = {"Pumice": [partial(_time_pumice, name, settings)]}
     if settings.llama_bench and not settings.device.is_software:
-        timers["llama.cpp"] = _time_llama
-    speeds = {}
-    for runtime, timer in timers.items():
-        progress(f"{name} on {settings.device.name} with {runtime}")
-        try:
-            speeds[runtime] = timer(name, settings)
-        except (pumice.Error, RuntimeError) as error:
-            speeds[runtime] = Speed(failure=describe(error))
+        forms["llama.cpp"] = [partial(_time_llama, name, settings, flash) for flash in (False, True)]
+    speeds = {runtime: Speed() for runtime in forms}
+    error = None
+    try:
+        error = _check_pumice(name, settings)
+    except (pumice.Error, RuntimeError) as raised:
+        speeds["Pumice"].failure = describe(raised)
+    turns: dict[str, list[list[Speed]]] = {runtime: [] for runtime in forms}
+    for _ in range(0 if settings.device.is_software else settings.turns):
+        for runtime in (runtime for runtime in forms if not speeds[runtime].failure):
+            progress(f"{name} on {settings.device.name} with {runtime}")
+            try:
+                turns[runtime].append([timer() for timer in forms[runtime]])
+            except (pumice.Error, RuntimeError) as raised:
+                speeds[runtime] = Speed(failure=describe(raised))
+                continue
+            by_form = zip(*turns[runtime], strict=True)
+            speeds[runtime] = _joined([_joined(form, statistics.median) for form in by_form], max)
+    speeds["Pumice"].error = error
     return speeds
 
 
@@ -179,6 +199,7 @@ def main(arguments: list[str] | None = None) -> int:
     add("--llama-bench", type=program, metavar="PATH", help="without it, only Pumice is timed")
     add("--threads", type=positive, default=torch.get_num_threads(), help="for both runtimes; default: %(default)s")
     add("--runs", type=positive, default=RUNS, help="timed runs of each kind; default: %(default)s")
+    add("--turns", type=positive, default=1, help="times that the runtimes alternate; default: %(default)s")
     add("--position", type=positive, default=0, help="tokens in the cache before each test")
     add("--no-matrices", action="store_true", help="turn cooperative matrices off in both runtimes")
     add("--repeats", type=positive, default=0, metavar="N", help="first require equal bits from N prompts and tokens")
@@ -191,7 +212,7 @@ def main(arguments: list[str] | None = None) -> int:
     (device,) = devices_or_exit(parser, [options.device])
     with exports_folder(options.exports) as folder:
         settings = Settings(device, options.threads, options.runs, folder, options.llama_bench)
-        settings.position, settings.repeats = options.position, options.repeats
+        settings.position, settings.repeats, settings.turns = options.position, options.repeats, options.turns
         if options.export_only:
             for subject in map(settings.subject, options.models):
                 print(subject.pum(), subject.gguf(), sep="\n")

@@ -26,6 +26,7 @@ struct pm_cpu_executor {
   pm_arena *placement_arena;
   pm_placement placement;
   buffer temporaries, scratch, shared;
+  pm_cpu_streaming_trial streaming;
 };
 
 void *pm_cpu_executor_create(pm_arena *arena, const pm_segment *segment) {
@@ -77,6 +78,8 @@ int pm_cpu_threads_for(const pm_cpu_executor *executor, double cycles) {
   double worthwhile = 1 + cycles / CYCLES_PER_THREAD;
   return worthwhile < executor->worker_count ? (int)worthwhile : executor->worker_count;
 }
+
+pm_cpu_streaming_trial *pm_cpu_streaming_of(pm_cpu_executor *executor) { return &executor->streaming; }
 
 typedef struct task_call {
   pm_cpu_worker *workers;
@@ -146,6 +149,7 @@ void pm_cpu_executor_run(void *executor, const pm_segment_call *call) {
     if (watcher && watcher->timed) watcher->timed(watcher, i, pm_interval_since(start), false);
     if (watcher && watcher->inspect) watcher->inspect(watcher, i, self);
   }
+  pm_cpu_streaming_end_call(&self->streaming);
 }
 
 const void *pm_cpu_executor_peek(void *executor, pm_arena *scratch, const pm_value *value) {

@@ -107,11 +107,14 @@ typedef struct pm_cpu_strip_product {
   int64_t input_stride;
   const pm_cpu_rounding *roundings;
   uintptr_t upcoming_end;
+  int fetch_ahead; /* for a tile of one row, in place of PM_CPU_STREAM_AHEAD */
 } pm_cpu_strip_product;
 
 typedef void (*pm_cpu_multiply_strip)(const pm_cpu_strip_product *product);
 
-/* A core gets more from memory by reading several streams at once, and a single row leaves the registers for that. */
+/* Strips are read once and in order. Fetching this much ahead hides the latency of memory, across pages too. */
+#define PM_CPU_STREAM_AHEAD 4096
+/* Some cores get more from memory by reading several streams at once, and one row leaves the registers for that. */
 #define PM_CPU_STREAMS 4
 
 /* Products of rounded rows, by the tile's rows less one. */

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/checked.h"
+#include "base/clock.h"
 #include "cpu/product.h"
 
 /* With more rows of floats than this, it is cheaper to widen the weights a block at a time. */
@@ -22,6 +23,7 @@ typedef struct strip_job {
   uint8_t *rounded;
   int64_t rounded_stride;
   pm_cpu_rounding *roundings;
+  pm_cpu_streaming streaming;
 } strip_job;
 
 static const float *find_row(const pm_cpu_product *product, const pm_cpu_worker *worker, int64_t row,
@@ -116,7 +118,8 @@ static void describe_strip(const task *t, int64_t number, pm_cpu_strip_product *
                                        .result = (float *)t->block.anchor.data + column,
                                        .result_stride = t->block.anchor.row_stride},
                               .layout = &codes->layout,
-                              .upcoming_end = (uintptr_t)strip + 2 * (uintptr_t)bytes};
+                              .upcoming_end = (uintptr_t)strip + 2 * (uintptr_t)bytes,
+                              .fetch_ahead = job->streaming.fetch_ahead};
   pm_cpu_epilogue_attach(&t->part->epilogue, t->worker,
                          (int64_t[]){0, start[PM_CPU_ROWS], start[PM_CPU_COLUMNS] + column}, &p->tile);
   if (!job->rounded) {
@@ -138,7 +141,7 @@ static void multiply_strip(const task *t, int64_t number) {
     multiply_rows(t, &p, p.layout->bits == 4 ? isa->on_nibbles : isa->on_bytes, PM_CPU_FLOAT_STRIP_ROWS);
 }
 
-static bool takes_streams(const strip_job *job) { return job->rounded && job->rows == 1; }
+static bool takes_streams(const strip_job *job) { return job->rounded && job->streaming.several_streams; }
 
 /* Each stream is `length` neighbouring strips. */
 static void multiply_streams(const task *t, int64_t length) {
@@ -218,7 +221,11 @@ bool pm_cpu_run_on_strips(const pm_cpu_product *product, pm_cpu_executor *execut
     pm_cpu_run_tasks(executor, pm_cpu_threads_for(executor, 8 * vectors), pm_ceil_div(rows, PM_CPU_TILE_ROWS),
                      round_tile, &job);
   int threads = pm_cpu_threads_for(executor, (double)columns * (depth / WEIGHTS_FETCHED_PER_CYCLE + vectors / 4));
+  pm_cpu_streaming_trial *trial = pm_cpu_streaming_of(executor);
+  job.streaming = rows == 1 ? pm_cpu_streaming_now(trial) : (pm_cpu_streaming){.fetch_ahead = PM_CPU_STREAM_AHEAD};
   choose_blocks(&job, columns, threads);
+  int64_t start = pm_nanoseconds_now();
   pm_cpu_run_tasks(executor, threads, job.row_blocks * job.column_blocks, run_task, &job);
+  if (rows == 1) trial->nanoseconds += pm_nanoseconds_now() - start;
   return true;
 }

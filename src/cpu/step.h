@@ -5,6 +5,7 @@
 #include "base/table.h"
 #include "base/thread_pool.h"
 #include "cpu/isa.h"
+#include "cpu/streaming.h"
 #include "cpu/tiling.h"
 #include "plan/backend.h"
 
@@ -54,6 +55,7 @@ void *pm_cpu_allocate(pm_arena *arena, int64_t bytes);
 void *pm_cpu_reserve(pm_cpu_executor *executor, int64_t worker_bytes, int64_t shared_bytes);
 /* How many threads are worth using for work that would take one of them this long. */
 int pm_cpu_threads_for(const pm_cpu_executor *executor, double cycles);
+pm_cpu_streaming_trial *pm_cpu_streaming_of(pm_cpu_executor *executor);
 
 /* More tasks than threads let a fast thread take over from a slow one. */
 #define PM_CPU_TASKS_PER_THREAD 4

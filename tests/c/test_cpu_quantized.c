@@ -1,6 +1,7 @@
 /* Products and convolutions on quantized weights, at sizes around each strip, group and tile. */
 #include <math.h>
 
+#include "cpu/streaming.h"
 #include "cpu_support.h"
 #include "quantized_cases.h"
 
@@ -37,9 +38,48 @@ static void one_row_takes_several_strips_at_once(void **state) {
       const int64_t *size = SIZES[(i + form) % PM_COUNT_OF(SIZES)];
       quantized_linear l = {form ? 4 : 8, size[0],      size[1], COLUMNS[i], i % 2 ? PM_FLOAT16 : PM_FLOAT32,
                             true,         i % EPILOGUES};
-      assert_cpu_computes(*state, &(test_case){build_quantized_linear, &l, .call_count = 1, .calls = {{1}}});
+      assert_cpu_computes(*state, &(test_case){build_quantized_linear, &l, .call_count = 3, .calls = {{1}, {1}, {1}}});
     }
   }
+}
+
+static void each_way_of_streaming_gives_the_same_bits(void **state) {
+  enum { COLUMNS = 1013 };
+  for (int form = 0; form < 4; form++) {
+    quantized_linear l = {form & 1 ? 4 : 8, 128, 32, COLUMNS, PM_FLOAT16, form & 2, GENERAL};
+    test_model loaded = test_load(*state, &(test_case){build_quantized_linear, &l});
+    test_make_inputs(&loaded, (int64_t[]){1}, 0, 0);
+    float results[PM_CPU_STREAMING_WAYS][COLUMNS];
+    for (int way = 0; way < PM_CPU_STREAMING_WAYS; way++) {
+      assert_ok(test_run(&loaded));
+      assert_ok(pm_tensor_read(pm_context_output(loaded.context, 0), results[way], sizeof results[way]));
+      assert_memory_equal(results[way], results[0], sizeof results[0]);
+    }
+    test_release(&loaded);
+  }
+}
+
+/* Makes a period of calls, and counts those that took the way `fastest`. One of its first calls is interrupted. */
+static int fast_calls(pm_cpu_streaming_trial *trial, pm_cpu_streaming fastest) {
+  int count = 0;
+  for (int call = 0; call < PM_CPU_STREAMING_PERIOD; call++) {
+    pm_cpu_streaming way = pm_cpu_streaming_now(trial);
+    bool fast = way.several_streams == fastest.several_streams && way.fetch_ahead == fastest.fetch_ahead;
+    count += fast;
+    trial->nanoseconds = !fast ? 100 : count == 2 ? 9000 : 90;
+    pm_cpu_streaming_end_call(trial);
+    pm_cpu_streaming_end_call(trial); /* as after a prompt */
+  }
+  return count;
+}
+
+static void the_fastest_way_of_streaming_is_kept_until_it_changes(void **state) {
+  (void)state;
+  pm_cpu_streaming_trial trial = {0};
+  pm_cpu_streaming first = pm_cpu_streaming_now(&trial), unfetched = {0};
+  int all_but_the_trial = PM_CPU_STREAMING_PERIOD - (PM_CPU_STREAMING_WAYS - 1) * PM_CPU_STREAMING_ROUNDS;
+  assert_int_equal(fast_calls(&trial, unfetched), all_but_the_trial);
+  assert_int_equal(fast_calls(&trial, first), all_but_the_trial);
 }
 
 static void integer_sums_do_not_overflow(void **state) {
@@ -143,6 +183,8 @@ int main(void) {
       cmocka_unit_test(strips_of_every_height_and_width),
       cmocka_unit_test(groups_of_any_size),
       cmocka_unit_test(one_row_takes_several_strips_at_once),
+      cmocka_unit_test(each_way_of_streaming_gives_the_same_bits),
+      cmocka_unit_test(the_fastest_way_of_streaming_is_kept_until_it_changes),
       cmocka_unit_test(integer_sums_do_not_overflow),
       cmocka_unit_test(rows_that_are_not_finite_give_nan),
       cmocka_unit_test(products_share_inputs_and_weights),

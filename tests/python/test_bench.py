@@ -169,7 +169,9 @@ def test_language_models_are_checked_and_then_timed(monkeypatch, tmp_path):
     fake = tmp_path / "llama-bench"
     fake.write_text(f"#!{sys.executable}{FAKE_LLAMA_BENCH}")
     fake.chmod(0o755)
-    settings = language_speed.Settings(CPU, 1, 1, tmp_path, fake, {"prefill": 8, "decode": 2}, position=11, repeats=3)
+    settings = language_speed.Settings(
+        CPU, 1, 1, tmp_path, fake, {"prefill": 8, "decode": 2}, position=11, repeats=3, turns=2
+    )
     speeds = language_speed.compare("tiny", settings)
     assert speeds["llama.cpp"].rates == {"prefill": 11, "decode": 5}
     assert f"| {speeds['Pumice'].rates['decode'] / 5:.2f} " in language_speed.format_speeds(settings, {"tiny": speeds})

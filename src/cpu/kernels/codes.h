@@ -59,13 +59,14 @@ INLINE void multiply_codes(const pm_cpu_strip_product *p, int bits, int rows) {
   const pm_cpu_strip_layout layout = *p->layout;
   const float *input = p->input;
   const uint8_t *codes = p->tile.weights;
+  const int64_t ahead = stream_ahead(p, rows);
   strip_sums sums, parts;
   start_strip(&p->tile);
   EACH_ROW { EACH_STRIP_VECTOR sums[r][v] = vec_splat(0); }
   for (int64_t group = 0; group < layout.groups; group++, codes += layout.scale_bytes) {
     EACH_ROW { EACH_STRIP_VECTOR parts[r][v] = vec_splat(0); }
     for (const uint8_t *end = codes + layout.code_bytes; codes < end; codes += code_step_bytes(bits)) {
-      fetch_stream(codes, code_step_bytes(bits), 1);
+      fetch_stream(codes, code_step_bytes(bits), ahead);
       UNROLL for (int i = 0; i < PM_CPU_CODE_STEP; i++, input++) {
         EACH_STRIP_VECTOR {
           vec w = load_codes(codes, v, i, bits);
@@ -73,7 +74,7 @@ INLINE void multiply_codes(const pm_cpu_strip_product *p, int bits, int rows) {
         }
       }
     }
-    fetch_stream(codes, 1, 1);
+    fetch_stream(codes, 1, ahead);
     EACH_STRIP_VECTOR {
       vec scale = load_scales(codes, v, layout.half_scales);
       EACH_ROW sums[r][v] = vec_fma(parts[r][v], scale, sums[r][v]);

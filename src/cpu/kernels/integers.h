@@ -42,8 +42,7 @@ INLINE ivec row_dots(strip_dots dots, int row, int64_t vector, code_kind kind, i
 /* Where a tile has got to along the summed axis. */
 typedef struct strip_cursor {
   const uint8_t *input, *codes;
-  int64_t input_stride;
-  int streams;
+  int64_t input_stride, ahead;
 } strip_cursor;
 
 /* Adds as much of the group that ends at `scales` as integer sums can hold. */
@@ -56,7 +55,7 @@ INLINE void sum_run(strip_sums sums, strip_cursor *at, const uint8_t *scales, bo
   strip_dots dots;
   EACH_ROW { EACH_STRIP_VECTOR dots[r][v] = (ivec){0}; }
   do {
-    if (kind != UNPACKED) fetch_stream(at->codes, step_bytes(kind), at->streams);
+    if (kind != UNPACKED) fetch_stream(at->codes, step_bytes(kind), at->ahead);
     dot_step(dots, at->input, at->input_stride, at->codes, kind, rows);
     at->input += PM_CPU_CODE_STEP;
     at->codes += step_bytes(kind);
@@ -69,7 +68,7 @@ INLINE void sum_run(strip_sums sums, strip_cursor *at, const uint8_t *scales, bo
 
 INLINE void sum_group(strip_sums sums, strip_cursor *at, const pm_cpu_strip_layout *layout, code_kind kind, int rows) {
   const uint8_t *scales = at->codes + layout->code_bytes;
-  if (kind != UNPACKED) fetch_stream(scales, 1, at->streams);
+  if (kind != UNPACKED) fetch_stream(scales, 1, at->ahead);
   do sum_run(sums, at, scales, layout->half_scales, kind, rows);
   while (at->codes != scales);
   at->codes += layout->scale_bytes;
@@ -91,7 +90,7 @@ INLINE void finish_integers(const pm_cpu_strip_product *p, strip_sums sums, cons
 
 INLINE void multiply_integers(const pm_cpu_strip_product *p, code_kind kind, int rows) {
   const pm_cpu_strip_layout layout = *p->layout;
-  strip_cursor at = {p->input, p->tile.weights, p->input_stride, 1};
+  strip_cursor at = {p->input, p->tile.weights, p->input_stride, stream_ahead(p, rows)};
   uintptr_t upcoming = p->tile.upcoming;
   strip_sums sums;
   start_strip(&p->tile);
@@ -116,7 +115,7 @@ INLINE void multiply_streams(const pm_cpu_strip_product *p, code_kind kind) {
   }
   for (int64_t group = 0; group < layout.groups; group++) {
     EACH_STREAM {
-      strip_cursor at = {input, (const uint8_t *)p[s].tile.weights + offset, 0, PM_CPU_STREAMS};
+      strip_cursor at = {input, (const uint8_t *)p[s].tile.weights + offset, 0, p->fetch_ahead};
       sum_group(sums[s], &at, &layout, kind, 1);
     }
     input += layout.padded_group;

@@ -6,8 +6,6 @@
 
 #define VECTOR_BYTES ((int64_t)sizeof(vec))
 #define EACH_STRIP_VECTOR UNROLL for (int64_t v = 0; v < PM_CPU_STRIP_VECTORS; v++)
-/* Strips are read once and in order. Fetching this much ahead hides the latency of memory, across pages too. */
-#define STREAM_AHEAD 4096
 
 typedef vec strip_sums[PM_CPU_TILE_ROWS][PM_CPU_STRIP_VECTORS];
 
@@ -20,9 +18,12 @@ INLINE vec load_scales(const uint8_t *scales, int64_t vector, bool halves) {
                 : vec_load((const float *)(const void *)scales + vector * LANES);
 }
 
-INLINE void fetch_stream(const uint8_t *position, int64_t bytes, int streams) {
-  UNROLL for (int64_t i = 0; i < bytes; i += PM_CPU_CACHE_LINE)
-      fetch_address((uintptr_t)position + STREAM_AHEAD / streams + i);
+INLINE int64_t stream_ahead(const pm_cpu_strip_product *p, int rows) {
+  return rows == 1 ? p->fetch_ahead : PM_CPU_STREAM_AHEAD;
+}
+
+INLINE void fetch_stream(const uint8_t *position, int64_t bytes, int64_t ahead) {
+  UNROLL for (int64_t i = 0; i < bytes; i += PM_CPU_CACHE_LINE) fetch_address((uintptr_t)position + ahead + i);
 }
 
 INLINE void fetch_strip_tile(const pm_cpu_tile_product *p, const float *tile, int64_t stride) {
