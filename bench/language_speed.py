@@ -137,7 +137,7 @@ def _joined(speeds: Sequence[Speed], rate: Callable[[list[float]], float]) -> Sp
 
 
 def compare(name: str, settings: Settings) -> dict[str, Speed]:
-    """By runtime, with Pumice first. Each figure is the median of the turns, in the runtime's better form."""
+    """By runtime, with Pumice first. Each rate is the median of the turns, in the runtime's better form."""
     forms: dict[str, list[Callable[[], Speed]]] = {"Pumice": [partial(_time_pumice, name, settings)]}
     if settings.llama_bench and not settings.device.is_software:
         forms["llama.cpp"] = [partial(_time_llama, name, settings, flash) for flash in (False, True)]

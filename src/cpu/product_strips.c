@@ -214,6 +214,8 @@ static int64_t reserve(strip_job *job, pm_cpu_executor *executor) {
 bool pm_cpu_run_on_strips(const pm_cpu_product *product, pm_cpu_executor *executor, int64_t rows) {
   strip_job job = {.product = product, .layout = &product->parts[0].weights.codes.layout, .rows = rows};
   int64_t columns = reserve(&job, executor);
+  pm_cpu_streaming_trial *trial = pm_cpu_streaming_of(executor);
+  trial->had_more_rows |= rows > 1;
   if (!product->rounds_rows && (rows > FEW_FLOAT_ROWS || job.layout->group != job.layout->padded_group)) return false;
   double depth = (double)(job.layout->groups * job.layout->group);
   double vectors = (double)rows * depth / product->isa->lanes;
@@ -221,11 +223,10 @@ bool pm_cpu_run_on_strips(const pm_cpu_product *product, pm_cpu_executor *execut
     pm_cpu_run_tasks(executor, pm_cpu_threads_for(executor, 8 * vectors), pm_ceil_div(rows, PM_CPU_TILE_ROWS),
                      round_tile, &job);
   int threads = pm_cpu_threads_for(executor, (double)columns * (depth / WEIGHTS_FETCHED_PER_CYCLE + vectors / 4));
-  pm_cpu_streaming_trial *trial = pm_cpu_streaming_of(executor);
   job.streaming = rows == 1 ? pm_cpu_streaming_now(trial) : (pm_cpu_streaming){.fetch_ahead = PM_CPU_STREAM_AHEAD};
   choose_blocks(&job, columns, threads);
   int64_t start = pm_nanoseconds_now();
   pm_cpu_run_tasks(executor, threads, job.row_blocks * job.column_blocks, run_task, &job);
-  if (rows == 1) trial->nanoseconds += pm_nanoseconds_now() - start;
+  trial->nanoseconds += pm_nanoseconds_now() - start;
   return true;
 }

@@ -27,9 +27,11 @@ static int fastest_way(pm_cpu_streaming_trial *trial) {
 }
 
 void pm_cpu_streaming_end_call(pm_cpu_streaming_trial *trial) {
-  if (!trial->nanoseconds) return;
-  if (trial->call < TRIAL_CALLS) trial->times[trial->way][trial->call / PM_CPU_STREAMING_WAYS] = trial->nanoseconds;
+  int64_t nanoseconds = trial->had_more_rows ? 0 : trial->nanoseconds;
   trial->nanoseconds = 0;
+  trial->had_more_rows = false;
+  if (!nanoseconds) return;
+  if (trial->call < TRIAL_CALLS) trial->times[trial->way][trial->call / PM_CPU_STREAMING_WAYS] = nanoseconds;
   trial->call = (trial->call + 1) % PM_CPU_STREAMING_PERIOD;
   if (trial->call < TRIAL_CALLS) trial->way = trial->call % PM_CPU_STREAMING_WAYS;
   if (trial->call == TRIAL_CALLS) trial->way = fastest_way(trial);

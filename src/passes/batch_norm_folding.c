@@ -48,18 +48,20 @@ static pm_node *combine(pm_scalar_op op, pm_node *so_far, double if_none, pm_nod
   return pm_build_binary(op, so_far ? so_far : pm_build_fill_like(vector, if_none), vector);
 }
 
-static double largest_factor(pm_scalar_op op, const pm_node *constant) {
-  double largest = 0;
-  for (int64_t i = pm_shape_count(&constant->shape, NULL) - 1; i >= 0; i--) {
+/* A load may store the scaled weights in half, whose range is narrow. A few tiny scales among larger ones do no harm,
+ * since their channels are tiny too. It updates the chain's `largest_scale`. */
+static bool keeps_weights_in_range(chain *grown, pm_scalar_op op, const pm_node *constant) {
+  const double tiny = 0x1p-8, huge = 0x1p12, so_far = grown->largest_scale;
+  int64_t count = pm_shape_count(&constant->shape, NULL), tiny_count = 0;
+  grown->largest_scale = 0;
+  for (int64_t i = 0; i < count; i++) {
     double element = fabs(pm_scalar_load(constant->dtype, constant->as.data, i).f);
-    largest = fmax(largest, op == PM_OP_DIV ? 1 / element : element);
+    double scale = op == PM_OP_DIV ? so_far / element : so_far * element;
+    grown->largest_scale = fmax(grown->largest_scale, scale);
+    tiny_count += scale < tiny;
   }
-  return largest;
+  return grown->largest_scale <= huge && tiny_count <= count / 2;
 }
-
-/* A load may store the scaled weights in half, whose range is narrow. A tiny scale beside larger ones does no harm,
- * since its channel is tiny too. */
-static bool keeps_weights_in_range(double largest_scale) { return largest_scale >= 0x1p-8 && largest_scale <= 0x1p12; }
 
 /* Takes in `map`, whose input number `side` is the chain's end. */
 static bool extend_by_map(chain *grown, const pm_node *map, int side) {
@@ -67,9 +69,7 @@ static bool extend_by_map(chain *grown, const pm_node *map, int side) {
   bool scales = op == PM_OP_MUL || (op == PM_OP_DIV && side == 0);
   bool shifts = op == PM_OP_ADD || (op == PM_OP_SUB && side == 0);
   pm_node *vector = scales || shifts ? per_channel(grown, map->inputs[1 - side]) : NULL;
-  if (!vector) return false;
-  if (scales) grown->largest_scale *= largest_factor(op, pm_node_viewed(vector));
-  if (!keeps_weights_in_range(grown->largest_scale)) return false;
+  if (!vector || (scales && !keeps_weights_in_range(grown, op, pm_node_viewed(vector)))) return false;
   if (scales) grown->scale = combine(op, grown->scale, 1, vector);
   if (shifts || grown->shift) grown->shift = combine(op, grown->shift, 0, vector);
   return true;

@@ -68,7 +68,9 @@ static int fast_calls(pm_cpu_streaming_trial *trial, pm_cpu_streaming fastest) {
     count += fast;
     trial->nanoseconds = !fast ? 100 : count == 2 ? 9000 : 90;
     pm_cpu_streaming_end_call(trial);
-    pm_cpu_streaming_end_call(trial); /* as after a prompt */
+    trial->nanoseconds = 1;
+    trial->had_more_rows = true; /* as for a prompt */
+    pm_cpu_streaming_end_call(trial);
   }
   return count;
 }

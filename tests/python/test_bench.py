@@ -152,13 +152,16 @@ def test_the_peak_and_scaling(small_model, monkeypatch, tmp_path, capsys):
     assert document["results"][0]["peak_bytes"] > 0
 
 
-# Its rates depend on -fa, so that each way wins once.
+# Its rates depend on -fa, so that each way wins once, and drift from call to call.
 FAKE_LLAMA_BENCH = """
 import json, sys
 options = dict(zip(sys.argv[1::2], sys.argv[2::2]))
 assert open(options["-m"], "rb").read(4) == b"GGUF"
 flash, common = int(options.get("-fa", 0)), {"build_commit": "abc", "cpu_info": "a processor", "gpu_info": ""}
-rates = {8: 10 + flash, 0: 5 - flash}
+with open(f"{sys.argv[0]}.{flash}.calls", "a") as calls:
+    drift = [0, 30, -2, 0][min(calls.tell(), 3)]
+    calls.write(".")
+rates = {8: 10 + flash + drift, 0: 5 - flash + drift}
 print(json.dumps([{"n_prompt": tokens, "samples_ts": [rate], **common} for tokens, rate in rates.items()]))
 """
 
@@ -170,10 +173,11 @@ def test_language_models_are_checked_and_then_timed(monkeypatch, tmp_path):
     fake.write_text(f"#!{sys.executable}{FAKE_LLAMA_BENCH}")
     fake.chmod(0o755)
     settings = language_speed.Settings(
-        CPU, 1, 1, tmp_path, fake, {"prefill": 8, "decode": 2}, position=11, repeats=3, turns=2
+        CPU, 1, 1, tmp_path, fake, {"prefill": 8, "decode": 2}, position=11, repeats=3, turns=3
     )
     speeds = language_speed.compare("tiny", settings)
     assert speeds["llama.cpp"].rates == {"prefill": 11, "decode": 5}
+    assert (tmp_path / "llama-bench.1.calls").read_text() == "..."
     assert f"| {speeds['Pumice'].rates['decode'] / 5:.2f} " in language_speed.format_speeds(settings, {"tiny": speeds})
     assert speeds["Pumice"].peak_bytes < 100e6  # this process is far larger
 

@@ -73,7 +73,8 @@ def test_folding_keeps_weights_in_the_range_of_half(factor, decomposed):
     layers = torch.nn.Conv2d(32, 32, 3, bias=False), torch.nn.BatchNorm2d(32)
     module = torch.nn.Sequential(*layers).eval().requires_grad_(False)
     module[0].weight *= 0.2 if factor < 1 else 5
-    module[1].weight *= factor
+    module[1].weight[1:] *= factor
+    module[0].weight[0] = 0  # pruned
     assert_matches_eager(module, [size * torch.randn(1, 32, 6, 6)], decomposed=decomposed, **HALF_ON_VULKAN)
 
 
