@@ -36,18 +36,28 @@ static inline void start_transfer(transfer *t, const pm_cpu_instruction *i, cons
   t->column_mask = worker->registers[i->args[PM_CPU_COLUMN_MASK]];
 }
 
+/* It wraps, since an element that a mask hides may have any offset. */
+static inline int64_t advance(int64_t offset, int64_t count, int64_t step) {
+  return (int64_t)((uint64_t)offset + (uint64_t)count * (uint64_t)step);
+}
+
+static inline int64_t offset_in_row(const transfer *t, int64_t offset, int64_t row) {
+  return advance(advance(offset, row, t->row_step), 1, pm_cpu_integer_at(&t->row_offsets, row, 0));
+}
+
 static inline run find_run(const transfer *t, int64_t row, int64_t column) {
   const pm_cpu_view *offsets = &t->column_offsets;
   int64_t first = pm_cpu_integer_at(offsets, row, column), end = t->columns, gap = 0;
   bool kept = pm_cpu_holds_at(&t->column_mask, row, column);
   if (column + 1 < end && (offsets->data || t->column_mask.data)) {
-    gap = pm_cpu_integer_at(offsets, row, column + 1) - first;
+    gap = advance(pm_cpu_integer_at(offsets, row, column + 1), -1, first);
     end = column + 1;
     while (end < t->columns && pm_cpu_holds_at(&t->column_mask, row, end) == kept &&
-           pm_cpu_integer_at(offsets, row, end) == first + (end - column) * gap)
+           pm_cpu_integer_at(offsets, row, end) == advance(first, end - column, gap))
       end++;
   }
-  return (run){column, end - column, t->base + column * t->column_step + first, t->column_step + gap, kept};
+  int64_t offset = advance(advance(t->base, column, t->column_step), 1, first);
+  return (run){column, end - column, offset, advance(t->column_step, 1, gap), kept};
 }
 
 static inline void copy_floats(float *target, int64_t target_step, const float *source, int64_t source_step,
@@ -111,7 +121,7 @@ static inline void write_run(const transfer *t, const void *lanes, int64_t offse
 static bool transpose_run(const transfer *t, const run *r, bool storing) {
   if (t->stored_dtype != PM_FLOAT32 || t->row_step != 1 || t->row_offsets.row_stride || t->row_mask.data) return false;
   if (!r->kept || !t->lanes.column_stride) return false;
-  float *memory = (float *)t->memory + r->offset + pm_cpu_integer_at(&t->row_offsets, 0, 0);
+  float *memory = (float *)t->memory + offset_in_row(t, r->offset, 0);
   float *lanes = (float *)t->lanes.data + r->column;
   if (storing)
     t->isa->transpose(memory, r->step, lanes, t->lanes.row_stride, r->count, t->rows);
@@ -126,7 +136,7 @@ static inline void move_run(const transfer *t, const run *r, int64_t first_row, 
   for (int64_t row = first_row; row < end_row; row++) {
     int64_t lane = row * t->lanes.row_stride + r->column * t->lanes.column_stride;
     char *lanes = (char *)t->lanes.data + lane * (int64_t)lane_bytes;
-    int64_t offset = r->offset + row * t->row_step + pm_cpu_integer_at(&t->row_offsets, row, 0);
+    int64_t offset = offset_in_row(t, r->offset, row);
     if (storing)
       write_run(t, lanes, offset, r->step, r->count);
     else if (r->kept && pm_cpu_holds_at(&t->row_mask, row, 0))
@@ -164,7 +174,7 @@ void pm_cpu_load(const pm_cpu_isa *isa, const pm_cpu_instruction *load, const pm
     /* A refused index becomes 0, which an empty value lacks too. */
     memset(result->data, 0, (size_t)(t.rows * t.columns) * pm_cpu_lane_bytes(t.dtype));
   } else if (can_view(&t, result)) {
-    result->data = (float *)t.memory + t.base + pm_cpu_integer_at(&t.row_offsets, 0, 0);
+    result->data = (float *)t.memory + offset_in_row(&t, t.base, 0);
     result->row_stride = t.row_step;
   } else {
     move_tile(&t, false);
