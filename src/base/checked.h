@@ -24,13 +24,13 @@ static inline size_t pm_checked_bytes(uint64_t count, size_t element_size) {
 
 static inline int64_t pm_min(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t pm_max(int64_t a, int64_t b) { return a > b ? a : b; }
-/* These three need b > 0. */
 /* |a - b|, or INT64_MAX if that is less. */
 static inline int64_t pm_distance(int64_t a, int64_t b) {
   int64_t distance;
   return __builtin_sub_overflow(pm_max(a, b), pm_min(a, b), &distance) ? INT64_MAX : distance;
 }
 
+/* These three need b > 0. */
 static inline int64_t pm_floor_div(int64_t a, int64_t b) { return a / b - (a % b < 0); }
 static inline int64_t pm_ceil_div(int64_t a, int64_t b) { return a / b + (a % b > 0); }
 static inline int64_t pm_round_up(int64_t a, int64_t b) { return pm_ceil_div(a, b) * b; }

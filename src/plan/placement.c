@@ -224,7 +224,7 @@ pm_placement pm_placement_grow(pm_arena *arena, const pm_placement *old, const p
   for (int id = 0; id < segment->values.count; id++) {
     const pm_value *value = segment->values.items[id];
     if (!chosen(value)) continue;
-    int64_t bytes = pm_index_evaluate(value->bytes, symbols, NULL);
+    int64_t bytes = pm_value_bytes(value, symbols);
     if (!old->reserved) {
       reserved[id] = bytes;
     } else {

@@ -1,5 +1,8 @@
 #include "plan/value.h"
 
+#include "base/checked.h"
+#include "graph/reach.h"
+
 static pm_index_pool *pool_of(const pm_value *value) { return value->node->region->graph->pool; }
 
 pm_representation pm_dense_representation(pm_dtype dtype, int rank) {
@@ -37,4 +40,10 @@ void pm_value_represent(pm_value *value, pm_representation representation) {
   const pm_index *elements = pm_shape_elements(pool_of(value), &stored);
   if (!stored.rank) elements = pm_index_scale(elements, representation.pack);
   value->bytes = pm_index_scale(elements, (int64_t)pm_dtype_size(representation.dtype));
+}
+
+int64_t pm_value_bytes(const pm_value *value, const int64_t *symbols) {
+  if (pm_index_overflows(value->bytes, &(pm_tuple){0}, symbols))
+    pm_raise(PM_ERROR_UNSUPPORTED, "a size does not fit 64 bits");
+  return pm_max(pm_index_evaluate(value->bytes, symbols, NULL), 0);
 }

@@ -67,5 +67,7 @@ const pm_index *pm_value_offset(const pm_value *value, const pm_tuple *coords);
 const pm_index *pm_value_stride(const pm_value *value, int axis);
 /* Sets the representation, and `bytes` with it. */
 void pm_value_represent(pm_value *value, pm_representation representation);
+/* For sizes that no call has checked, such as a file's examples. It is never negative, and raises on overflow. */
+int64_t pm_value_bytes(const pm_value *value, const int64_t *symbols);
 
 #endif

@@ -109,7 +109,7 @@ static void find_peak(surveyor *self) {
   for (int i = 0; i < segment->values.count; i++) {
     const pm_value *value = segment->values.items[i];
     if (!is_temporary(value)) continue;
-    int64_t bytes = pm_index_evaluate(value->bytes, self->symbols, NULL);
+    int64_t bytes = pm_value_bytes(value, self->symbols);
     changes[value->first_kernel] += bytes;
     changes[value->last_kernel + 1] -= bytes;
   }

@@ -127,7 +127,7 @@ static void write_value(pm_text *json, const pm_survey *survey, const pm_segment
   write_type(json, value->representation.dtype, &value->shape, survey->runner->symbols);
   write_representation(json, &value->representation, value->shape.rank);
   write_quantization(json, 0, 0);
-  pm_json_integer(json, "bytes", pm_index_evaluate(value->bytes, survey->runner->symbols, NULL));
+  pm_json_integer(json, "bytes", pm_value_bytes(value, survey->runner->symbols));
   write_lifetime(json, owner, value->first_kernel, value->last_kernel);
   write_integer_if(json, "offset", value->role == PM_VALUE_TEMPORARY, owner->placement.offsets[value->id]);
   pm_explain_ids(json, "from", slot ? survey->writers[slot->id] : (pm_id_list){0}, 0);
