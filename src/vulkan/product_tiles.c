@@ -5,10 +5,10 @@
 /* For 16x16x16 matrices. They scale with the device's, which keeps the registers and the code the same. */
 enum { NOMINAL_MATRIX = 16 };
 static const pm_vk_tile MATRIX_TILES[PM_VK_MOST_TILES] = {
-    {16, 16, 512, 1, 1, 8, 0},  {16, 32, 256, 1, 1, 8, 0}, {32, 32, 256, 1, 1, 8, 0}, {32, 32, 128, 1, 1, 4, 0},
-    {32, 32, 128, 2, 2, 1, 0},  {32, 32, 64, 2, 2, 1, 0},  {32, 64, 128, 1, 2, 4, 0}, {32, 64, 64, 1, 4, 1, 0},
-    {64, 64, 128, 2, 2, 2, 0},  {64, 64, 64, 2, 4, 1, 0},  {64, 64, 64, 2, 2, 1, 0},  {128, 64, 64, 4, 2, 1, 0},
-    {128, 128, 64, 2, 4, 1, 0},
+    {16, 16, 512, 1, 1, 8, 0},  {16, 32, 256, 1, 1, 8, 0}, {32, 32, 128, 1, 1, 4, 0}, {32, 32, 128, 2, 2, 1, 0},
+    {32, 32, 64, 2, 2, 1, 0},   {48, 64, 128, 1, 4, 2, 0}, {64, 64, 128, 2, 2, 2, 0}, {64, 64, 64, 2, 2, 1, 0},
+    {96, 64, 128, 2, 4, 1, 0},  {96, 64, 64, 2, 2, 1, 0},  {128, 64, 64, 4, 2, 1, 0}, {96, 96, 64, 2, 2, 1, 0},
+    {128, 128, 64, 2, 2, 1, 0},
 };
 
 /* From the most arithmetic for each load to the most workgroups. All fit 16 KiB of shared memory. */
@@ -29,35 +29,52 @@ static int64_t tile_count(const pm_vk_tile *tile, pm_vk_product_size size) {
   return size.batches * pm_ceil_div(size.m, tile->m) * pm_ceil_div(size.n, tile->n);
 }
 
-/* The same sum as in product_matrices.glsl. */
-static int matrix_shared_bytes(const pm_vk_tile *tile, int passes) {
-  return 16 * (int)pm_max((int64_t)(tile->m + tile->n) * (tile->k / 8 + 1),
-                          (int64_t)tile->split_k * tile->m / passes * (tile->n / 4 + 1));
+/* These two take turns in shared memory, as in product_matrices.glsl. */
+static int operand_bytes(const pm_vk_tile *tile) { return 16 * (tile->m + tile->n) * (tile->k / 8 + 1); }
+static int sum_bytes(const pm_vk_tile *tile, int passes) {
+  return 16 * tile->split_k * tile->m / passes * (tile->n / 4 + 1);
 }
 
+/* Shared memory limits how many workgroups run at once, so the sums try to need no more of it than the operands. */
 int pm_vk_result_passes(const pm_vk_limits *limits, const pm_vk_tile *tile) {
-  bool can_halve = tile->m / tile->split_m % (2 * limits->matrix.m) == 0;
-  return can_halve && matrix_shared_bytes(tile, 1) > limits->shared_bytes ? 2 : 1;
+  int matrices = (int)pm_max(1, tile->m / tile->split_m / limits->matrix.m), passes = 1;
+  while (passes < matrices && (matrices % passes || sum_bytes(tile, passes) > operand_bytes(tile))) passes++;
+  return passes;
+}
+
+static int matrix_shared_bytes(const pm_vk_limits *limits, const pm_vk_tile *tile) {
+  return (int)pm_max(operand_bytes(tile), sum_bytes(tile, pm_vk_result_passes(limits, tile)));
 }
 
 static bool matrix_tile_fits(const pm_vk_limits *limits, const pm_vk_tile *tile) {
   int depth = tile->k / 8, fetch_rows = tile->workgroup_size / depth;
   return tile->workgroup_size <= limits->workgroup_invocations &&
-         matrix_shared_bytes(tile, pm_vk_result_passes(limits, tile)) <= limits->shared_bytes &&
-         tile->workgroup_size % depth == 0 && tile->m % fetch_rows == 0 && tile->n % fetch_rows == 0 &&
-         tile->m / tile->split_m % limits->matrix.m == 0 && tile->n / tile->split_n % limits->matrix.n == 0 &&
-         tile->k / tile->split_k % limits->matrix.k == 0;
+         matrix_shared_bytes(limits, tile) <= limits->shared_bytes && tile->workgroup_size % depth == 0 &&
+         tile->m % fetch_rows == 0 && tile->n % fetch_rows == 0 && tile->m / tile->split_m % limits->matrix.m == 0 &&
+         tile->n / tile->split_n % limits->matrix.n == 0 && tile->k / tile->split_k % limits->matrix.k == 0;
 }
 
-/* Nanoseconds. The costs are a least-squares fit to the products of ResNet-50 and ViT-B on an H200, with every tile. */
+/* How many workgroups a compute unit has the registers for: their sums, their next block, and some for all else. */
+static int64_t resident_tiles(const pm_vk_tile *tile) {
+  enum { REGISTERS = 1 << 16, OTHERS_OF_AN_INVOCATION = 60 };
+  int sums = tile->m * tile->n * tile->split_k, fetched = (tile->m + tile->n) * tile->k / 2;
+  return pm_max(1, REGISTERS / (sums + fetched + OTHERS_OF_AN_INVOCATION * tile->workgroup_size));
+}
+
+/* Nanoseconds. Resident workgroups wait together, and take turns to move bytes. The costs are a least-squares fit to 54
+ * products and convolutions on an H200, with every tile. */
 static double estimate(const pm_vk_limits *limits, const pm_vk_tile *tile, pm_vk_product_size size) {
-  const double per_block = 400, per_byte = 0.02, per_partial_sum = 0.23, per_result_of_an_invocation = 63;
-  double tiles_per_unit = (double)pm_ceil_div(tile_count(tile, size), limits->compute_units);
-  double blocks = (double)pm_ceil_div(size.k, tile->k), block_bytes = 2.0 * (tile->m + tile->n) * tile->k;
-  double results = (double)tile->m * tile->n;
-  return blocks * (per_block + tiles_per_unit * block_bytes * per_byte) +
-         tiles_per_unit * results * tile->split_k * per_partial_sum +
-         results / tile->workgroup_size * per_result_of_an_invocation;
+  const double per_block = 390, per_fetched_byte = 0.0058, per_loaded_byte = 0.0034;
+  const double per_partial_sum = 0.07, per_result_of_an_invocation = 90;
+  int64_t tiles_per_unit = pm_ceil_div(tile_count(tile, size), limits->compute_units);
+  double waves = (double)pm_ceil_div(tiles_per_unit, resident_tiles(tile));
+  double blocks = (double)pm_ceil_div(size.k, tile->k), results = (double)tile->m * tile->n;
+  double fetched = 2.0 * tile->k * (tile->m + tile->n);
+  double loaded = 2.0 * tile->k * (tile->m * tile->split_n + tile->n * tile->split_m);
+  double waiting = blocks * per_block + results / tile->workgroup_size * per_result_of_an_invocation;
+  double moving =
+      blocks * (fetched * per_fetched_byte + loaded * per_loaded_byte) + results * tile->split_k * per_partial_sum;
+  return waves * waiting + (double)tiles_per_unit * moving;
 }
 
 pm_vk_tile_set pm_vk_legal_tiles(const pm_vk_limits *limits, bool matrices) {
