@@ -58,48 +58,30 @@ static int64_t tall_shared_bytes(const tiling *tiles) {
   int64_t queries = tiles->queries, keys = tiles->block_keys;
   int64_t blocks = pm_max(keys * (key_pitch + value_pitch) + queries * (keys / 4 + 2),
                           queries * pm_max(key_pitch, tiles->result_columns / 4 + 2));
-  return 16 * blocks + 8 * queries;
+  return 16 * blocks + 12 * queries;
 }
 
 /* For a kernel that may use matrices. Each subgroup's queries and results must fit its registers. */
-static bool make_tall_tiling(const pm_vk_writer *writer, int subgroups, tiling *out_tiles) {
-  enum { WIDEST = 128, LARGEST_TEAM = 4 };
+static bool choose_tall_tiling(const pm_vk_writer *writer, tiling *out_tiles) {
+  enum { SUBGROUPS = 4, WIDEST = 128, LARGEST_TEAM = 4 };
   const pm_vk_limits *limits = writer->limits;
   int64_t depth = pm_round_up(extent_of(&writer->kernel->operands[0], 1)->constant, MATRIX_MULTIPLE);
   int64_t columns = pm_round_up(extent_of(&writer->kernel->operands[2], 1)->constant, MATRIX_MULTIPLE);
   *out_tiles = (tiling){.matrices = true,
                         .block_keys = depth + columns <= WIDEST ? 2 * PLAIN_BLOCK_KEYS : PLAIN_BLOCK_KEYS,
                         .result_columns = (int)columns,
-                        .queries = subgroups * limits->matrix.m,
+                        .queries = SUBGROUPS * limits->matrix.m,
                         .depth = pm_index_constant(writer->pool, depth),
                         .team = limits->subgroup_size / limits->matrix.m,
                         .products = "attention_tall"};
   return pm_max(depth, columns) <= WIDEST && out_tiles->team >= 1 && out_tiles->team <= LARGEST_TEAM &&
-         subgroups * limits->subgroup_size <= limits->workgroup_invocations &&
+         SUBGROUPS * limits->subgroup_size <= limits->workgroup_invocations &&
          tall_shared_bytes(out_tiles) <= limits->shared_bytes;
 }
 
 static const pm_index *count_batches(const pm_vk_writer *writer) {
   pm_tuple batches = pm_vk_batch_shape(writer->kernel);
   return pm_shape_elements(writer->pool, &batches);
-}
-
-/* At the example's sizes, if each compute unit takes one workgroup at a time. */
-static int64_t count_rounds(const pm_vk_writer *writer, const tiling *tiles) {
-  int64_t query_tiles = pm_ceil_div(pm_index_example(extent_of(&writer->kernel->operands[0], 2)), tiles->queries);
-  return pm_ceil_div(pm_index_example(count_batches(writer)) * query_tiles, writer->limits->compute_units);
-}
-
-/* Two more subgroups make a round about a quarter longer, and may save a round. */
-static bool choose_tall_tiling(const pm_vk_writer *writer, tiling *out_tiles) {
-  enum { SUBGROUPS = 4 };
-  tiling taller;
-  if (!make_tall_tiling(writer, SUBGROUPS, out_tiles)) return false;
-  if (make_tall_tiling(writer, SUBGROUPS + 2, &taller) &&
-      5 * count_rounds(writer, &taller) < 4 * count_rounds(writer, out_tiles)) {
-    *out_tiles = taller;
-  }
-  return true;
 }
 
 /* Tall tiles read the keys less often, but are fewer. They are taken once they occupy half of the device, and where
@@ -265,6 +247,7 @@ static void generate_tiled(pm_vk_writer *writer) {
   pm_vk_define_size(writer, "DEPTH_VECTORS", pm_index_div_by(tiles.depth, PM_VK_LANES));
   pm_vk_define_number(writer, "RESULT_VECTORS", tiles.result_columns / PM_VK_LANES);
   pm_vk_define_number(writer, "BLOCK_KEYS", tiles.block_keys);
+  pm_vk_define(writer, "BIASED", "%s", pm_attention_mask(writer->kernel->anchor) ? "true" : "false");
   pm_vk_set_grid(writer, tiles.queries * tiles.team,
                  pm_index_mul(count_batches(writer), pm_index_mul(query_tiles, result_tiles)));
   const pm_index *block_iterations = pm_index_offset(pm_index_div_by(tiles.depth, 2), (int64_t)2 * tiles.block_keys);

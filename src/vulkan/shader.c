@@ -142,6 +142,7 @@ static void write_header(pm_text *source, const pm_vk_writer *writer) {
   if (writer->uses_matrices) {
     pm_text_printf(source,
                    "#extension GL_KHR_memory_scope_semantics : require\n"
+                   "#extension GL_KHR_shader_subgroup_arithmetic : require\n"
                    "#extension GL_KHR_cooperative_matrix : require\n"
                    "#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require\n");
   }

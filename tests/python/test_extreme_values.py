@@ -45,3 +45,17 @@ def test_a_scale_that_makes_a_product_infinite(device, op, extreme):
 def test_a_small_scale_after_a_half_product(device):
     module = ScaledProduct(torch.mul, torch.tensor([1e-6, 2e-7, 5e-7]).half())
     assert_matches_eager(module, [(torch.randn(4, 32) * 5000).half()], device=device, tolerance=2e-3)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_attention_follows_scores_that_jump_between_blocks_of_keys(causal):
+    """There are enough queries for a GPU's tall tiles, which weigh a block by an earlier peak where they can."""
+    q, k, v = (torch.randn(1, 16, 330, 16).half().float() for _ in range(3))
+    q[..., 0] = 4
+    steps = torch.arange(330) // 64
+    for head, levels in enumerate([steps * 3, steps * 5, steps * 30, steps * -30, (steps == 0) * -500, steps % 2 * 12]):
+        k[0, head, :, 0] = levels
+    k[0, 6, 200, 0], k[0, 7, 200, 0] = 100, -torch.inf
+    k[0, 8, 200, 0] = 0 if causal else torch.nan
+    module = Function(lambda q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=causal))
+    assert_matches_eager(module, [(q, k, v)], device="vulkan", precision="fp16", tolerance=2e-3)

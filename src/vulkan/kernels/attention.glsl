@@ -5,7 +5,8 @@
 #define OWN_SCORES (BLOCK_KEYS / 4 / TEAM)
 #define OWN_RESULTS ((RESULT_VECTORS + TEAM - 1) / TEAM)
 
-vec4 scores[OWN_SCORES], results[OWN_RESULTS];
+vec4 scores[OWN_SCORES], results[OWN_RESULTS], total = vec4(0);
+float peak = -INFINITY;
 // How many keys this query may see, and the most that any query of the workgroup may.
 int own_keys, group_keys;
 
@@ -25,15 +26,14 @@ void count_keys(int batch, int first_query) {
 #endif
 }
 
-// These come from attention_registers.glsl, attention_matrices.glsl or attention_tall.glsl. What was gathered before a
-// block is multiplied by `factor`, and is in `results` at the latest after `finish`.
+// These come from attention_registers.glsl, attention_matrices.glsl or attention_tall.glsl. `add_block` finds a block's
+// scores, weighs them, and adds its values. `results` and `total` are complete after `finish`.
 void prepare(int batch, int first_query);
-void find_scores(int batch, int first_query, int first_key);
-void add_values(int batch, int first_key, int first_vector, float factor);
+void add_block(int batch, int first_query, int first_key, int first_vector);
 void finish();
 
 // Masks the scores and turns them into weights. Returns the factor for what was gathered before.
-float weigh(int batch, int query, int first_key, inout float peak, inout vec4 total) {
+float weigh(int batch, int query, int first_key) {
   vec4 largest = vec4(peak);
   UNROLL_FOR_SPEED for (int i = 0; i < OWN_SCORES; i++) {
     scores[i] = scores[i] * SCALE + load_bias(batch, query, first_key / 4 + i * TEAM + MEMBER);
@@ -61,15 +61,12 @@ void main() {
   if (GROUP >= GROUPS) return;
   int first_query = GROUP % QUERY_TILES * TEAMS, query = first_query + TEAM_NUMBER;
   int first_vector = GROUP / QUERY_TILES % RESULT_TILES * RESULT_VECTORS, batch = GROUP / (QUERY_TILES * RESULT_TILES);
-  float peak = -INFINITY;
-  vec4 total = vec4(0);
   [[unroll]] for (int i = 0; i < OWN_RESULTS; i++) results[i] = vec4(0);
 
   count_keys(batch, first_query);
   prepare(batch, first_query);
   [[dont_unroll]] for (int first_key = 0; first_key < group_keys; first_key += BLOCK_KEYS) {
-    find_scores(batch, first_query, first_key);
-    add_values(batch, first_key, first_vector, weigh(batch, query, first_key, peak, total));
+    add_block(batch, first_query, first_key, first_vector);
   }
   finish();
 

@@ -85,4 +85,9 @@ void add_values(int batch, int first_key, int first_vector, float factor) {
   }
 }
 
+void add_block(int batch, int first_query, int first_key, int first_vector) {
+  find_scores(batch, first_query, first_key);
+  add_values(batch, first_key, first_vector, weigh(batch, first_query + TEAM_NUMBER, first_key));
+}
+
 void finish() {}
