@@ -21,6 +21,7 @@ pm_node *pm_simplify_index_map(pm_node *map);
 pm_node *pm_simplify_bound(pm_node *bound);
 pm_node *pm_simplify_gather(pm_node *gather);
 pm_node *pm_gather_beneath_view(pm_node *gather);
+pm_node *pm_select_for_short_gather(pm_node *gather);
 /* For a bool that compares ranges: an index that is at least 0 exactly where it is true. Otherwise NULL. */
 const pm_index *pm_condition_as_index(pm_node *condition);
 

@@ -68,7 +68,8 @@ static pm_node *simplify(void *user, pm_node *node, const pm_node *original) {
     case PM_BOUND: return pm_simplify_bound(node);
     case PM_GATHER:
       node = pm_simplify_gather(node);
-      return node->primitive == PM_GATHER ? pm_gather_beneath_view(node) : node;
+      if (node->primitive == PM_GATHER) node = pm_gather_beneath_view(node);
+      return node->primitive == PM_GATHER ? pm_select_for_short_gather(node) : node;
     case PM_ATTENTION: return simplify_attention(node);
     default: return node;
   }

@@ -315,6 +315,23 @@ def test_indices_that_are_all_read_need_no_check_of_their_own():
     assert model.explain()["dispatches"] == 1
 
 
+@every_device
+@pytest.mark.parametrize("positions", [1, 2, 4, 5])
+def test_a_gather_from_few_computed_positions(device, positions):
+    module = Function(lambda x, index: x.sin()[:, index])
+    x, index = floats(7, positions), torch.arange(-positions, positions)
+    x[0, 0] = float("nan")
+    model = assert_matches_eager(module, [(x, index)], device=device)
+    with pytest.raises(pumice.InputError, match=f"index {positions} is out of range"):
+        model(x, index + 1)
+
+
+def test_a_gather_from_few_computed_positions_stores_none():
+    module = Function(lambda x, index: (x + 1).gather(1, index))
+    model = assert_matches_eager(module, [(floats(5, 3), torch.randint(3, (5, 2)))], device="cpu")
+    assert model.explain()["dispatches"] == 1
+
+
 PUT_THREE = Function(lambda x, mask, values: x.index_put((mask,), values))
 SCATTER_THREE = Function(lambda x, mask, values: x.masked_scatter(mask, values))
 
