@@ -63,7 +63,7 @@ typedef struct pm_generator_options {
   /* Of the same model, to run in; NULL makes one. Call pm_generator_forget after anything else has changed its state.
    */
   pm_context *context;
-  bool no_snapshots; /* saves a call of the model for each prompt, where prompts won't share their beginnings */
+  bool no_snapshots; /* may save a call of the model for each prompt, where prompts won't share their beginnings */
 } pm_generator_options;
 
 /* A generator keeps its cache from one prompt to the next, and computes only what follows their common beginning. */

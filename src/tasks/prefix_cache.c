@@ -8,7 +8,7 @@
 /* A model that doesn't say which states are recurrent has its keys and values in every snapshot. Past this size they
  * get none, and the cache serves only prompts that continue it. */
 enum { LARGEST_BLIND_SNAPSHOT = 4 << 20 };
-/* A snapshot splits a call in two, which costs more than computing a few tokens again. */
+/* A further mark splits a call in two, which costs more than computing a few tokens again. */
 enum { LEAST_WORTH_A_SNAPSHOT = 16 };
 /* So the snapshot after an image also serves for a question of up to this many tokens. */
 enum { SHORT_QUESTION = 64 };
@@ -46,14 +46,15 @@ static void transfer(pm_prefix_cache *cache, pm_snapshot *snapshot, bool saving)
   snapshot->last_use = ++cache->clock;
 }
 
-static void take_snapshot(pm_prefix_cache *cache) {
+static void take_snapshot(pm_prefix_cache *cache, int length) {
   pm_snapshot *oldest = cache->snapshots;
-  for (int i = 1; i < cache->snapshot_count; i++) {
+  for (int i = 0; i < cache->snapshot_count; i++) {
+    if (cache->snapshots[i].length == length) return;
     if (cache->snapshots[i].last_use < oldest->last_use) oldest = &cache->snapshots[i];
   }
   if (!oldest->data) oldest->data = pm_arena_data(cache->model->arena, cache->snapshot_bytes);
   transfer(cache, oldest, true);
-  oldest->length = cache->length;
+  oldest->length = length;
 }
 
 /* Returns the length that the state went back to, which is at most `length`. */
@@ -63,9 +64,11 @@ static int go_back(pm_prefix_cache *cache, int length) {
     if (snapshot->length > length) *snapshot = (pm_snapshot){.data = snapshot->data};
     if (snapshot->length > (latest ? latest->length : 0)) latest = snapshot;
   }
+  if (cache->bookmark > length) cache->bookmark = 0;
   if (length == cache->length || cache->settings->recurrent_states.count == 0) return length;
-  if (!latest) return 0;
+  if (cache->bookmark || !latest) return cache->bookmark;
   transfer(cache, latest, false);
+  if (cache->settings->bookmark >= 0) cache->bookmark = latest->length;
   return latest->length;
 }
 
@@ -93,18 +96,32 @@ void pm_prefix_cache_seek(pm_prefix_cache *cache, const int32_t *prompt, int cou
   if (cache->snapshot_count) choose_marks(cache, count, common, lasting, pictured);
 }
 
-const float *pm_prefix_cache_advance(pm_prefix_cache *cache, const int32_t *sequence, int count) {
-  int start = cache->length, end = (int)pm_min(count, start + cache->model->chunk);
-  bool marked = false;
+/* The first mark after `start` and up to `end`, or 0. */
+static int next_mark(const pm_prefix_cache *cache, int start, int end) {
+  int mark = 0;
   for (int i = 0; i < PM_COUNT_OF(cache->marks); i++) {
-    if (cache->marks[i] <= start || cache->marks[i] > end) continue;
-    end = cache->marks[i];
-    marked = true;
+    if (cache->marks[i] > start && cache->marks[i] <= end) mark = end = cache->marks[i];
   }
+  return mark;
+}
+
+/* The old one lives on in a snapshot. */
+static void move_bookmark(pm_prefix_cache *cache, int length) {
+  if (cache->bookmark) take_snapshot(cache, cache->bookmark);
+  const int64_t move[] = {cache->bookmark, length};
+  pm_raise_unless_ok(pm_context_write_state(cache->model->context, cache->settings->bookmark, move, sizeof move));
+  cache->bookmark = length;
+}
+
+const float *pm_prefix_cache_advance(pm_prefix_cache *cache, const int32_t *sequence, int count) {
+  int start = cache->length, end = (int)pm_min(count, start + cache->model->chunk), mark = next_mark(cache, start, end);
+  bool by_bookmark = cache->settings->bookmark >= 0;
+  if (mark && (!by_bookmark || next_mark(cache, mark, end))) end = mark;
+  if (mark && by_bookmark) move_bookmark(cache, mark);
   PM_ASSERT(start < end && end <= cache->settings->capacity);
   const float *logits = pm_text_model_run(cache->model, sequence + start, end - start, start);
   memcpy(cache->tokens + start, sequence + start, (size_t)(end - start) * sizeof *sequence);
   cache->length = end;
-  if (marked) take_snapshot(cache);
+  if (mark && !by_bookmark) take_snapshot(cache, mark);
   return logits;
 }

@@ -1,5 +1,6 @@
 /* Which tokens a context's state holds, and how to go back to fewer. Keys and values go back by themselves, as later
- * positions are hidden until they are written again. Recurrent state goes back to a snapshot. */
+ * positions are hidden until they are written again. Recurrent state goes back to a snapshot, or to the model's own
+ * bookmark. */
 #ifndef PM_TASKS_PREFIX_CACHE_H
 #define PM_TASKS_PREFIX_CACHE_H
 
@@ -27,7 +28,8 @@ typedef struct pm_prefix_cache {
   pm_snapshot snapshots[PM_SNAPSHOTS];
   int snapshot_count;
   uint64_t clock;
-  int marks[3]; /* the lengths at which this prompt gets snapshots */
+  int marks[3]; /* the lengths that a later prompt is expected to go back to */
+  int bookmark; /* a length that the state can continue from as it is; 0 for none */
 } pm_prefix_cache;
 
 pm_prefix_cache pm_prefix_cache_create(pm_text_model *model, const pm_text_settings *settings, bool with_snapshots);

@@ -142,6 +142,18 @@ static void find_recurrent_states(pm_arena *arena, pm_text_settings *settings, c
   for (int i = 0; i < pm_model_state_count(model); i++) PM_PUSH(arena, &settings->recurrent_states, i);
 }
 
+static int find_bookmark(const pm_text_settings *settings, const pm_model *model, json_object *task) {
+  const char *name = pm_task_text(task, "bookmark");
+  if (!*name) return -1;
+  int bookmark = pm_text_settings_find_state(model, "bookmark", name);
+  pm_tensor_info state = describe_state(model, bookmark);
+  bool is_pair = state.dtype == PM_INT64 && state.rank == 1 && state.max_shape[0] == 2;
+  for (int i = 0; is_pair && i < settings->recurrent_states.count; i++) {
+    if (settings->recurrent_states.items[i] == bookmark) return bookmark;
+  }
+  pm_raise(PM_ERROR_FORMAT, "the bookmark '%s' must be a recurrent state of two int64", name);
+}
+
 pm_text_settings pm_text_settings_read(pm_arena *arena, const pm_text_model *text_model, json_object *task,
                                        const pm_generator_options *options) {
   const pm_model *model = text_model->model;
@@ -155,5 +167,6 @@ pm_text_settings pm_text_settings_read(pm_arena *arena, const pm_text_model *tex
   if (!pm_task_member(task, "stop_tokens", json_type_array))
     find_stop_tokens(arena, &settings, text_model, options->tokenizer_path);
   find_recurrent_states(arena, &settings, model, task);
+  settings.bookmark = find_bookmark(&settings, model, task);
   return settings;
 }

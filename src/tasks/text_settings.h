@@ -16,6 +16,9 @@ typedef struct pm_text_settings {
   /* The states that can't go back to an earlier position. Where the model doesn't say which, that is all of them. */
   PM_LIST(int) recurrent_states;
   bool recurrence_is_known;
+  /* The state that holds a position, before the next call and after it, or -1. Once a call has passed that position, a
+   * later one may begin there. */
+  int bookmark;
 } pm_text_settings;
 
 /* `task` may be NULL. What the result points to lasts as long as the arena and the model. */

@@ -1,6 +1,7 @@
 """Generation from Python and from the command, against `generate` of transformers."""
 
 import json
+import random
 import signal
 import subprocess
 
@@ -9,12 +10,14 @@ import pytest
 import torch
 
 import pumice
+from bench.vision_language_accuracy import logits_by_step
 from support import BUILD, export_to_bytes, export_to_file, run_command
 from text_models import (
     CAPACITY,
     CHAT,
     TOKENIZER,
     conversation,
+    eager,
     expected_tokens,
     prompt_ids,
     text_of,
@@ -141,6 +144,25 @@ def test_snapshots_restore_recurrent_state(files, device):
         assert answers(with_settings(files["lfm2"], "no_snapshots", rewinds=True)) != expected
 
 
+@pytest.mark.parametrize(("device", "bookmark"), [("cpu", True), ("vulkan", True), ("cpu", False)])
+def test_logits_after_any_series_of_prompts(files, device, bookmark):
+    path = files["lfm2"] if bookmark else with_settings(files["lfm2"], "no_bookmark", rewinds=False)
+    model, draw, prompt, reused = pumice.load(path, device=device), random.Random(0), [1], 0
+    for _ in range(80):
+        kept = len(prompt) - draw.choice([0, 0, 1, 1, 1, 2, 3, 30]) if len(prompt) < 100 else 20
+        prompt = prompt[: max(kept, 0)] + draw.choices(range(900), k=draw.choice([1, 1, 2, 3, 25]))
+        result, logits = logits_by_step(model, prompt, draw.randrange(3))
+        torch.testing.assert_close(logits[0], eager("lfm2")(torch.tensor([prompt])).logits[0, -1], atol=1e-4, rtol=1e-4)
+        reused += result.reused_tokens > 0
+    assert reused > 40, "most prompts should resume"
+
+
+def test_a_bookmark_takes_no_call_of_its_own(files):
+    stream = pumice.load(files["lfm2"], device="cpu").stream(list(range(20)))
+    stream._step()
+    assert len(stream.tokens) == 1
+
+
 def test_recurrent_state_continues_without_a_snapshot(files):
     model, prompt = pumice.load(files["lfm2"], device="cpu"), prompt_ids(PROMPT)
     longer = [*prompt, *answer(model, prompt, 5).tokens, 7, 8]
@@ -233,6 +255,7 @@ def test_wrong_requests(model, files):
         ({"task": "speech"}, "for 'speech'"),
         ({"capacity": "large"}, "'capacity'"),
         ({"recurrent_states": ["none"]}, "no such state"),
+        ({"recurrent_states": ["keys_0"], "bookmark": "keys_0"}, "two int64"),
         ({"chat": {"user": [1, 2]}}, "'user'"),
     ]:
         with pytest.raises(pumice.Error, match=message):

@@ -45,8 +45,7 @@ def write_model(family, folder):
         inputs = (torch.zeros((1, 4), dtype=torch.int64), torch.arange(4))
         program = torch.export.export(decoder, inputs, dynamic_shapes=({1: length}, {0: length}))
     torch.export.save(program, folder / f"{family}.pt2")
-    recurrent = decoder.recurrent_states
-    return with_settings(folder / f"{family}.pt2", family, rewinds=not recurrent, recurrent_states=recurrent)
+    return with_settings(folder / f"{family}.pt2", family, **decoder.state_settings())
 
 
 def with_settings(source, name, **settings):

@@ -21,6 +21,8 @@ EXAMPLE_LENGTH = 128  # tiles are chosen at the example's sizes
 CACHE_TYPES = {"fp32": numpy.float32, "fp16": numpy.float16}
 
 _IMPLEMENTATION = "pumice"
+_BOOKMARK = "bookmark_0"
+_CONVOLUTION_STATES = ("convolution", "marked")
 
 
 class Step:
@@ -37,6 +39,10 @@ class Step:
         number = self._counts.get(kind, 0)
         self._counts[kind] = number + 1
         return self._state(kind, number, shape)
+
+    def bookmark(self) -> torch.Tensor:
+        """Its position before the call, and after it. The caller moves it by writing both."""
+        return self._state("bookmark", 0, (2,))
 
     def cached(self, kind: str, fresh: torch.Tensor) -> torch.Tensor:
         """Writes keys or values at the positions, and returns all of their cache."""
@@ -92,12 +98,20 @@ transformers.AttentionMaskInterface.register(_IMPLEMENTATION, _mask)
 
 
 def _continue_convolution(convolution: torch.nn.Conv1d, fresh: torch.Tensor) -> torch.Tensor:
-    """A causal convolution whose first columns come from the call before, or are zeros at position 0."""
+    """A causal convolution whose first columns come from the call before, or are zeros at position 0.
+
+    The columns before the bookmark are kept too, so a later call can begin there, though no call ended there.
+    """
     step = _step.get()
     kept = convolution.kernel_size[0] - 1
-    state = step.next_state("convolution", (1, convolution.in_channels, kept))
-    window = torch.cat([torch.where(step.positions[0] != 0, state, 0.0), fresh], dim=-1)
-    state.copy_(window[..., -kept:])
+    latest, marked = (step.next_state(kind, (1, kept, convolution.in_channels)).mT for kind in _CONVOLUTION_STATES)
+    start, bookmark = step.positions[0], step.bookmark()
+    earlier = torch.where(start != 0, torch.where(start == bookmark[0], marked, latest), 0.0)
+    window = torch.cat([earlier, fresh], dim=-1)
+    latest.copy_(window[..., -kept:])
+    distance = bookmark[1:] - start
+    first = distance.clamp(0, fresh.shape[-1])
+    marked.copy_(torch.where(first == distance, window.index_select(-1, first + torch.arange(kept)), marked))
     return torch.nn.functional.conv1d(window, convolution.weight, convolution.bias, groups=convolution.groups)
 
 
@@ -123,8 +137,17 @@ class Decoder(torch.nn.Module):
                 raise Error("it doesn't use the attention interface of transformers", Status.UNSUPPORTED)
             yield
 
+    def state_settings(self) -> dict[str, Any]:
+        """The task's settings that tell how to go back to an earlier position."""
+        bookmark = {"bookmark": _BOOKMARK} if _BOOKMARK in self.state_names else {}
+        return {"rewinds": not self.recurrent_states, "recurrent_states": self.recurrent_states, **bookmark}
+
     def forward(self, input_ids: torch.Tensor, cache_position: torch.Tensor) -> torch.Tensor:
-        return self._call(input_ids, Step(cache_position, self.capacity, self._find_state))
+        step = Step(cache_position, self.capacity, self._find_state)
+        logits = self._call(input_ids, step)
+        if _BOOKMARK in self.state_names:
+            step.bookmark().copy_(step.bookmark()[1].repeat(2))
+        return logits
 
     def _call(self, input_ids: torch.Tensor, step: Step) -> torch.Tensor:
         previous = _step.set(step)
@@ -148,15 +171,19 @@ class Decoder(torch.nn.Module):
         return getattr(self, f"{kind}_{number}")
 
     def _add_state(self, kind: str, number: int, shape: tuple[int, ...]) -> torch.Tensor:
-        # Unlike torch's zeros, NumPy's take no memory until they are written.
-        if kind == "convolution":
-            zeros = numpy.zeros(shape, numpy.float32)
-            self.recurrent_states.append(f"{kind}_{number}")
-        else:
+        name, is_cache = f"{kind}_{number}", kind in ("keys", "values")
+        stand_in = torch.zeros(shape, dtype=torch.int64 if name == _BOOKMARK else torch.float32)
+        if name in self.state_names:
+            return stand_in
+        self.state_names.append(name)
+        if is_cache:
+            # Unlike torch's zeros, NumPy's take no memory until they are written.
             zeros = numpy.zeros((*shape[:2], self.capacity, shape[3]), self.cache_type)
-        self.state_names.append(f"{kind}_{number}")
-        self.register_buffer(self.state_names[-1], torch.from_numpy(zeros))
-        return torch.zeros(shape)
+            self.register_buffer(name, torch.from_numpy(zeros))
+        else:
+            self.recurrent_states.append(name)
+            self.register_buffer(name, stand_in.clone())
+        return stand_in
 
     def program(self) -> Any:
         """The ExportedProgram, which takes up to LONGEST_CHUNK tokens a call."""

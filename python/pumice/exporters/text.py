@@ -52,8 +52,7 @@ class TextPart:
         for program in programs.values():
             for name in program.state_dict.keys() & dict(decoder.named_buffers(recurse=False)):
                 drop_zeros(program, name)
-        settings = {"task": "text-generation", "capacity": self.capacity, "rewinds": not decoder.recurrent_states}
-        settings["recurrent_states"] = decoder.recurrent_states
+        settings = {"task": "text-generation", "capacity": self.capacity, **decoder.state_settings()}
         settings["stop_tokens"] = _stop_tokens(decoder.model, self.tokenizer, self.chat)
         task = {**settings, **({"chat": self.chat} if self.chat else {}), **more}
         assets = {"tokenizer": self.tokenizer_image, "task": json.dumps(task).encode()}
