@@ -1,7 +1,6 @@
 #include "cpu/streaming.h"
 
-#include <stdlib.h>
-
+#include "base/median.h"
 #include "cpu/isa.h"
 
 enum { TRIAL_CALLS = PM_CPU_STREAMING_WAYS * PM_CPU_STREAMING_ROUNDS };
@@ -11,17 +10,13 @@ static const pm_cpu_streaming WAYS[PM_CPU_STREAMING_WAYS] = {
 
 pm_cpu_streaming pm_cpu_streaming_now(const pm_cpu_streaming_trial *trial) { return WAYS[trial->way]; }
 
-static int compare_times(const void *a, const void *b) {
-  int64_t first = *(const int64_t *)a, second = *(const int64_t *)b;
-  return (first > second) - (first < second);
-}
-
 /* By the median, since any call may be interrupted. */
 static int fastest_way(pm_cpu_streaming_trial *trial) {
-  int fastest = 0, middle = PM_CPU_STREAMING_ROUNDS / 2;
+  int fastest = 0;
+  double medians[PM_CPU_STREAMING_WAYS];
   for (int way = 0; way < PM_CPU_STREAMING_WAYS; way++) {
-    qsort(trial->times[way], PM_CPU_STREAMING_ROUNDS, sizeof(int64_t), compare_times);
-    if (trial->times[way][middle] < trial->times[fastest][middle]) fastest = way;
+    medians[way] = pm_sort_for_median(trial->times[way], PM_CPU_STREAMING_ROUNDS);
+    if (medians[way] < medians[fastest]) fastest = way;
   }
   return fastest;
 }
@@ -31,7 +26,7 @@ void pm_cpu_streaming_end_call(pm_cpu_streaming_trial *trial) {
   trial->nanoseconds = 0;
   trial->had_more_rows = false;
   if (!nanoseconds) return;
-  if (trial->call < TRIAL_CALLS) trial->times[trial->way][trial->call / PM_CPU_STREAMING_WAYS] = nanoseconds;
+  if (trial->call < TRIAL_CALLS) trial->times[trial->way][trial->call / PM_CPU_STREAMING_WAYS] = (double)nanoseconds;
   trial->call = (trial->call + 1) % PM_CPU_STREAMING_PERIOD;
   if (trial->call < TRIAL_CALLS) trial->way = trial->call % PM_CPU_STREAMING_WAYS;
   if (trial->call == TRIAL_CALLS) trial->way = fastest_way(trial);

@@ -23,7 +23,7 @@ typedef struct pm_cpu_streaming_trial {
   int64_t nanoseconds; /* that such products have taken in this call */
   bool had_more_rows;  /* in some product of this call, whose time is then not comparable */
   int call, way;
-  int64_t times[PM_CPU_STREAMING_WAYS][PM_CPU_STREAMING_ROUNDS];
+  double times[PM_CPU_STREAMING_WAYS][PM_CPU_STREAMING_ROUNDS];
 } pm_cpu_streaming_trial;
 
 pm_cpu_streaming pm_cpu_streaming_now(const pm_cpu_streaming_trial *trial);

@@ -1,5 +1,4 @@
-#include <stdlib.h>
-
+#include "base/median.h"
 #include "passes/passes.h"
 #include "tune/tuner.h"
 
@@ -89,11 +88,6 @@ const pm_segment *pm_chain_segment(const pm_chain *chain) {
   return chain->model->methods.items[0].plan->segments.items[0]->segment;
 }
 
-static int compare_times(const void *a, const void *b) {
-  double first = *(const double *)a, second = *(const double *)b;
-  return (first > second) - (first < second);
-}
-
 void pm_chains_time(const pm_chain *const *chains, int count, pm_timing *out_timings) {
   PM_ASSERT(count <= PM_VK_MOST_TILES);
   double times[PM_VK_MOST_TILES][MOST_ROUNDS], end = pm_tune_now() + count * ENOUGH_TIME_FOR_A_CHAIN;
@@ -102,7 +96,7 @@ void pm_chains_time(const pm_chain *const *chains, int count, pm_timing *out_tim
     for (int i = 0; i < count; i++) times[i][rounds] = time_call(chains[i]);
   }
   for (int i = 0; i < count; i++) {
-    qsort(times[i], (size_t)rounds, sizeof(double), compare_times);
-    out_timings[i] = (pm_timing){times[i][0], times[i][rounds / 2]};
+    double median = pm_sort_for_median(times[i], rounds);
+    out_timings[i] = (pm_timing){times[i][0], median};
   }
 }
