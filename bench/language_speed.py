@@ -9,7 +9,8 @@ import json
 import os
 import statistics
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -136,28 +137,36 @@ def _joined(speeds: Sequence[Speed], rate: Callable[[list[float]], float]) -> Sp
     return Speed(rates, peak, build=speeds[0].build)
 
 
+def _best_form(turns: Sequence[Sequence[Speed]]) -> Speed:
+    by_form = [_joined(form, statistics.median) for form in zip(*turns, strict=True)]
+    return _joined(by_form, max) if by_form else Speed()
+
+
+@contextmanager
+def _noting_failure(failures: dict[str, str], runtime: str) -> Iterator[None]:
+    try:
+        yield
+    except (pumice.Error, RuntimeError) as raised:
+        failures[runtime] = describe(raised)
+
+
 def compare(name: str, settings: Settings) -> dict[str, Speed]:
     """By runtime, with Pumice first. Each rate is the median of the turns, in the runtime's better form."""
     forms: dict[str, list[Callable[[], Speed]]] = {"Pumice": [partial(_time_pumice, name, settings)]}
     if settings.llama_bench and not settings.device.is_software:
         forms["llama.cpp"] = [partial(_time_llama, name, settings, flash) for flash in (False, True)]
-    speeds = {runtime: Speed() for runtime in forms}
+    failures: dict[str, str] = {}
     error = None
-    try:
+    with _noting_failure(failures, "Pumice"):
         error = _check_pumice(name, settings)
-    except (pumice.Error, RuntimeError) as raised:
-        speeds["Pumice"].failure = describe(raised)
     turns: dict[str, list[list[Speed]]] = {runtime: [] for runtime in forms}
-    for _ in range(0 if settings.device.is_software else settings.turns):
-        for runtime in (runtime for runtime in forms if not speeds[runtime].failure):
+    for runtime in [*forms] * (0 if settings.device.is_software else settings.turns):
+        if runtime not in failures:
             progress(f"{name} on {settings.device.name} with {runtime}")
-            try:
+            with _noting_failure(failures, runtime):
                 turns[runtime].append([timer() for timer in forms[runtime]])
-            except (pumice.Error, RuntimeError) as raised:
-                speeds[runtime] = Speed(failure=describe(raised))
-                continue
-            by_form = zip(*turns[runtime], strict=True)
-            speeds[runtime] = _joined([_joined(form, statistics.median) for form in by_form], max)
+    speeds = {runtime: _best_form(turns[runtime]) for runtime in forms}
+    speeds |= {runtime: Speed(failure=failure) for runtime, failure in failures.items()}
     speeds["Pumice"].error = error
     return speeds
 

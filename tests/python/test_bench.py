@@ -159,7 +159,7 @@ options = dict(zip(sys.argv[1::2], sys.argv[2::2]))
 assert open(options["-m"], "rb").read(4) == b"GGUF"
 flash, common = int(options.get("-fa", 0)), {"build_commit": "abc", "cpu_info": "a processor", "gpu_info": ""}
 with open(f"{sys.argv[0]}.{flash}.calls", "a") as calls:
-    drift = [0, 30, -2, 0][min(calls.tell(), 3)]
+    drift = [30, 0, -2, 0][min(calls.tell(), 3)]
     calls.write(".")
 rates = {8: 10 + flash + drift, 0: 5 - flash + drift}
 print(json.dumps([{"n_prompt": tokens, "samples_ts": [rate], **common} for tokens, rate in rates.items()]))
