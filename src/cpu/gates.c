@@ -13,8 +13,15 @@ static const pm_expr *beside_number(const pm_expr *expr, pm_scalar_op op, float 
   return NULL;
 }
 
+/* x, if `expr` is min(max(x + 3, 0), 6) / 6. Otherwise NULL. */
+static const pm_expr *hard_sigmoid_of(const pm_expr *expr) {
+  const pm_expr *clamped = beside_number(expr, PM_OP_MUL, 1.0F / 6);
+  return beside_number(beside_number(beside_number(clamped, PM_OP_MIN, 6), PM_OP_MAX, 0), PM_OP_ADD, 3);
+}
+
 static pm_cpu_gate match_factors(const pm_cpu_isa *isa, const pm_expr *first, const pm_expr *second) {
   if (is_op(second, PM_OP_SIGMOID)) return (pm_cpu_gate){isa->times_sigmoid, first, second->args[0]};
+  if (hard_sigmoid_of(second)) return (pm_cpu_gate){isa->times_hard_sigmoid, first, hard_sigmoid_of(second)};
   const pm_expr *gated = beside_number(first, PM_OP_MUL, 0.5F), *curve = beside_number(second, PM_OP_ADD, 1);
   /* (1 + tanh(x)) / 2 is the sigmoid of 2 x. */
   if (gated && is_op(curve, PM_OP_TANH)) return (pm_cpu_gate){isa->times_sigmoid, gated, curve->args[0], true};

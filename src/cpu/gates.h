@@ -1,4 +1,4 @@
-/* Finds the activations that one loop computes: SiLU, both kinds of GELU, and gates by a sigmoid. */
+/* Finds the activations that one loop computes: SiLU, hardswish, both kinds of GELU, and gates by a sigmoid. */
 #ifndef PM_CPU_GATES_H
 #define PM_CPU_GATES_H
 

@@ -202,7 +202,7 @@ typedef struct pm_cpu_isa {
   pm_cpu_loop loops[PM_SCALAR_OP_COUNT];
   pm_cpu_loop round_to_half, round_to_bfloat;
   /* args[0] times a function of args[1]. Every column_stride must be 1. */
-  pm_cpu_loop times_sigmoid, times_normal_cdf;
+  pm_cpu_loop times_sigmoid, times_normal_cdf, times_hard_sigmoid;
   /* By op, or NULL: these combine the floats of args[1] along its rows, or its columns, into the result. */
   pm_cpu_loop fold_rows[PM_SCALAR_OP_COUNT], fold_columns[PM_SCALAR_OP_COUNT];
   void (*widen_halves)(float *result, const uint16_t *halves, int64_t count);

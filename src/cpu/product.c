@@ -8,6 +8,9 @@
 /* The most scratch memory for a task's table of pointers, unless one tile needs more. */
 #define TABLE_BYTES (256L << 10)
 
+/* The most columns in the groups that share a task. */
+#define SHARED_GROUP_COLUMNS 64
+
 /* A rough model of a core, which only has to rank ways of cutting up the work. */
 #define VECTOR_FMAS_PER_CYCLE 2.0
 #define FLOATS_FETCHED_PER_CYCLE 3.0
@@ -40,13 +43,15 @@ static void choose_blocks(pm_cpu_product_job *job, const int64_t *symbols, int64
   int64_t most = pm_max(fewest, job->rows / PM_CPU_TILE_ROWS);
   double best = INFINITY;
   for (int64_t panels = PM_CPU_BLOCK_COLUMNS / product->isa->panel; panels > 0; panels = panels * 3 / 4) {
-    int64_t column_blocks = count_column_blocks(product, symbols, panels), across = job->matrices * column_blocks;
+    int64_t column_blocks = count_column_blocks(product, symbols, panels),
+            across = job->matrices / job->groups_at_once * column_blocks;
     int64_t width = pm_min(columns, panels * product->isa->panel);
     int64_t first_waves = pm_max(pm_ceil_div(fewest * across, threads), threads > 1 ? product->fewest_tasks : 1);
     for (int64_t waves = first_waves; waves < first_waves + 4; waves++) {
       int64_t row_blocks = pm_min(waves * threads / across, most);
       double rounds = (double)pm_ceil_div(row_blocks * across, threads) + (threads > 1 ? IDLE_SHARE_OF_A_TASK : 0);
-      double cycles = rounds * task_cycles(job, pm_ceil_div(job->rows, row_blocks), width);
+      double cycles =
+          rounds * (double)job->groups_at_once * task_cycles(job, pm_ceil_div(job->rows, row_blocks), width);
       if (cycles >= best) continue;
       best = cycles;
       job->row_blocks = row_blocks;
@@ -54,6 +59,12 @@ static void choose_blocks(pm_cpu_product_job *job, const int64_t *symbols, int64
       job->block_panels = panels;
     }
   }
+}
+
+static int64_t count_groups_at_once(int64_t groups, int64_t columns) {
+  int64_t count = pm_max(1, pm_min(groups, SHARED_GROUP_COLUMNS / columns));
+  while (groups % count) count--;
+  return count;
 }
 
 static void run_product(const pm_cpu_step *step, pm_cpu_executor *executor, const int64_t *symbols) {
@@ -74,9 +85,11 @@ static void run_product(const pm_cpu_step *step, pm_cpu_executor *executor, cons
   job.packed = packed;
 
   int threads = pm_cpu_threads_for(executor, (double)job.matrices * task_cycles(&job, job.rows, columns));
+  job.groups_at_once = count_groups_at_once(product->groups, columns);
   choose_blocks(&job, symbols, columns, threads);
   job.rows_first = !product->depthwise && columns * product->windows.segments > job.rows;
-  pm_cpu_run_tasks(executor, threads, job.matrices * job.row_blocks * job.column_blocks, pm_cpu_product_task, &job);
+  int64_t tasks = job.matrices / job.groups_at_once * job.row_blocks * job.column_blocks;
+  pm_cpu_run_tasks(executor, threads, tasks, pm_cpu_product_task, &job);
 }
 
 /* All but the column axis and those that choose a matrix. So a batch that shares its weights is just more rows. */

@@ -34,6 +34,7 @@ typedef struct pm_cpu_product {
 typedef struct pm_cpu_product_job {
   const pm_cpu_product *product;
   int64_t matrices, rows, length;
+  int64_t groups_at_once; /* narrow groups share a task, for they share cache lines and a table of pointers */
   int64_t row_blocks, column_blocks, block_panels;
   /* Whether neighbouring tasks, which tend to run on one thread, share their weights rather than their rows. */
   bool rows_first;

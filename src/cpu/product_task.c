@@ -25,8 +25,9 @@ typedef struct task {
   scratch *scratch;
   int64_t start[PM_CPU_GROUPS]; /* in the domain, of the matrix's first column */
   int64_t rows, first_column, end_column;
-  const char *weights; /* the matrix */
-  int64_t weight_bytes, depth, block_depth;
+  const char *weights;   /* the matrix */
+  int64_t first_channel; /* of its group, from where the table points */
+  int64_t matrix_bytes, weight_bytes, depth, block_depth;
   int64_t columns_at_once; /* whole panels */
 } task;
 
@@ -143,7 +144,7 @@ static void multiply_panel(const task *t, const depth_block *block, const depth_
       .inputs = t->scratch->table + block->segment * t->rows,
       .segments = block->segments,
       .segment_stride = t->rows,
-      .first = t->job->product->depthwise ? column : block->first,
+      .first = t->job->product->depthwise ? column : t->first_channel + block->first,
       .length = block->length,
       .step = 1,
       .fresh_segments = windows->fresh_segments,
@@ -181,7 +182,8 @@ static const float *find_task(task *t, int64_t number) {
   const pm_cpu_product_job *job = t->job;
   const pm_cpu_product *product = job->product;
   const int64_t *symbols = t->worker->symbols;
-  int64_t blocks = job->row_blocks * job->column_blocks, matrix = number / blocks, block = number % blocks;
+  int64_t blocks = job->row_blocks * job->column_blocks, block = number % blocks;
+  int64_t matrix = number / blocks * job->groups_at_once;
   int64_t row_block = job->rows_first ? block % job->row_blocks : block / job->column_blocks;
   int64_t columns = find_columns(t, job->rows_first ? block / job->row_blocks : block % job->column_blocks);
   int64_t group = matrix % product->groups;
@@ -194,11 +196,13 @@ static const float *find_task(task *t, int64_t number) {
   t->depth = product->windows.segments * job->length;
   t->weight_bytes = weights->halves ? 2 : 4;
   if (weights->codes.strips) {
-    t->weights = (const char *)weights->codes.strips + matrix * weights->codes.matrix_bytes;
+    t->weights = (const char *)weights->codes.strips;
+    t->matrix_bytes = weights->codes.matrix_bytes;
   } else {
     t->weights = weights->packed ? weights->packed : job->packed;
-    t->weights += matrix * t->depth * padded(t, columns) * t->weight_bytes;
+    t->matrix_bytes = t->depth * padded(t, columns) * t->weight_bytes;
   }
+  t->weights += matrix * t->matrix_bytes;
   return (const float *)t->worker->values[product->input.value->id] + pm_cpu_size(product->input.base, symbols) +
          pm_cpu_strided_offset(&product->input, &weights->matrix_axes, t->start[PM_CPU_OUTER], symbols) +
          group * job->length;
@@ -215,17 +219,26 @@ static void choose_order(task *t) {
   t->columns_at_once *= even_piece(pm_ceil_div(columns, panel), fitting);
 }
 
+static void multiply_matrix(const task *t) {
+  depth_block block = block_at(t, 0, 0);
+  do {
+    depth_block next = next_block(t, &block);
+    for (int64_t column = t->first_column; column < t->end_column; column += t->columns_at_once)
+      multiply_panel(t, &block, &next, column);
+    block = next;
+  } while (block.segments);
+}
+
 void pm_cpu_product_task(const void *job, int64_t number, pm_cpu_worker *worker) {
   task t = {.job = job, .worker = worker, .scratch = worker->scratch};
   const pm_cpu_product *product = t.job->product;
   const float *input = find_task(&t, number);
   pm_cpu_windows_find(&product->windows, worker->symbols, input, t.start[PM_CPU_ROWS], t.rows, t.scratch->table);
   choose_order(&t);
-  depth_block block = block_at(&t, 0, 0);
-  do {
-    depth_block next = next_block(&t, &block);
-    for (int64_t column = t.first_column; column < t.end_column; column += t.columns_at_once)
-      multiply_panel(&t, &block, &next, column);
-    block = next;
-  } while (block.segments);
+  for (int64_t i = 0; i < t.job->groups_at_once; i++) {
+    multiply_matrix(&t);
+    t.start[PM_CPU_COLUMNS] += pm_cpu_size(t.part->weights.columns, worker->symbols);
+    t.first_channel += t.job->length;
+    t.weights += t.matrix_bytes;
+  }
 }

@@ -35,9 +35,7 @@ static void fill_interval(const instruction *i, const pm_cpu_worker *worker, con
   int64_t row_step = stride_of(i, worker, PM_CPU_ROWS), step = stride_of(i, worker, PM_CPU_COLUMNS);
   const pm_cpu_view *offsets = &worker->registers[i->args[PM_CPU_ROW_OFFSET]];
   for (int64_t row = 0; row < tile->rows; row++, lanes += tile->columns) {
-    /* It wraps, as an offset does, where an outer guard hides the row. */
-    int64_t first =
-        (int64_t)((uint64_t)base + (uint64_t)row * (uint64_t)row_step + (uint64_t)pm_cpu_integer_at(offsets, row, 0));
+    int64_t first = pm_cpu_advance(pm_cpu_advance(base, row, row_step), 1, pm_cpu_integer_at(offsets, row, 0));
     int sign = -(first >= 0);
     if (tile->columns == 1) {
       *lanes = sign;

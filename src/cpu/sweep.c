@@ -1,7 +1,9 @@
 /* Map and row kernels: a program swept over the tiles of the domain. */
+#include <string.h>
+
 #include "base/checked.h"
 #include "cpu/loops.h"
-#include "cpu/program.h"
+#include "cpu/pooling.h"
 #include "cpu/sweep_layout.h"
 
 /* The columns of a tile that needs many rows. */
@@ -12,20 +14,28 @@ enum { MOST_SHARES = 64, MOST_SHARED_ROWS = 64, LEAST_TILES_IN_A_SHARE = 16, ENO
 
 typedef struct sweep {
   pm_cpu_step step;
-  const pm_kernel *kernel;
+  const pm_kernel *kernel; /* the whole one, even for a slice */
   pm_cpu_sweep_layout layout;
   const pm_index *extents[PM_CPU_GROUPS];
   /* Does everything, when one tile spans the reduced groups. */
   const pm_cpu_program *whole;
   /* Otherwise there is a pass for each reduction, and one for the stores. Some stores have one element for a row. */
   const pm_cpu_program **folds, *stores, *reduced_stores;
+  const pm_cpu_pooling **poolings; /* each stands in for a fold, unless it is NULL */
 } sweep;
+
+typedef struct sliced_sweep {
+  pm_cpu_step step;
+  int count;
+  const sweep **slices;
+} sliced_sweep;
 
 /* A cell is a tile's worth of the groups that are not reduced, with all of the others. */
 typedef struct sweep_job {
   const sweep *sweep;
   int64_t extents[PM_CPU_GROUPS], blocks[PM_CPU_GROUPS], block_counts[PM_CPU_GROUPS];
   int64_t cell_count, tiles_in_a_cell, task_count;
+  double cycles;
   /* For cells that are cut into shares: the reduction in hand, and the results by reduction, by task and by row. */
   int64_t shares;
   int pass;
@@ -66,8 +76,10 @@ static pm_cpu_tile tile_of_cell(const sweep_job *job, int64_t cell) {
 static void start_reduction(const sweep *s, pm_cpu_worker *worker, int number, int64_t lanes) {
   const pm_reduction *reduction = &s->kernel->reductions.items[number];
   pm_scalar identity = pm_reduction_identity(reduction->op, reduction->expr->dtype);
-  for (int64_t lane = 0; lane < lanes; lane++)
-    pm_cpu_lane_store(reduction->expr->dtype, pm_cpu_slot(worker, number), lane, identity);
+  char *slot = pm_cpu_slot(worker, number);
+  pm_cpu_lane_store(reduction->expr->dtype, slot, 0, identity);
+  int64_t done = (int64_t)pm_cpu_lane_bytes(reduction->expr->dtype), bytes = lanes * done;
+  for (; done < bytes; done *= 2) memcpy(slot + done, slot, (size_t)pm_min(done, bytes - done));
 }
 
 static void run_cell(const sweep_job *job, pm_cpu_worker *worker, pm_cpu_tile tile) {
@@ -78,7 +90,13 @@ static void run_cell(const sweep_job *job, pm_cpu_worker *worker, pm_cpu_tile ti
     run_tiles(job, s->whole, worker, tile, 0);
     return;
   }
-  for (int i = 0; i < count; i++) run_tiles(job, s->folds[i], worker, tile, 0);
+  for (int i = 0; i < count; i++) {
+    if (s->poolings[i]) {
+      pm_cpu_pool(s->poolings[i], worker, &tile, pm_cpu_slot(worker, i));
+    } else {
+      run_tiles(job, s->folds[i], worker, tile, 0);
+    }
+  }
   run_tiles(job, s->stores, worker, tile, 0);
   pm_cpu_program_run(s->reduced_stores, worker, &tile);
 }
@@ -145,20 +163,25 @@ static void choose_blocks(sweep_job *job) {
   job->blocks[PM_CPU_ROWS] = PM_CPU_TILE_ELEMENTS / job->blocks[PM_CPU_COLUMNS];
 }
 
-static void run_sweep(const pm_cpu_step *step, pm_cpu_executor *executor, const int64_t *symbols) {
-  const sweep *s = (const sweep *)step;
-  sweep_job job = {.sweep = s, .cell_count = 1, .tiles_in_a_cell = 1};
-  double cycles = (double)s->whole->cost / s->whole->isa->lanes;
+static sweep_job size_job(const sweep *s, const int64_t *symbols) {
+  sweep_job job = {.sweep = s, .cell_count = 1, .tiles_in_a_cell = 1, .shares = 1};
+  job.cycles = (double)s->whole->cost / s->whole->isa->lanes;
   for (int group = 0; group < PM_CPU_GROUPS; group++) {
     job.extents[group] = pm_cpu_size(s->extents[group], symbols);
-    cycles *= (double)job.extents[group];
+    job.cycles *= (double)job.extents[group];
   }
   choose_blocks(&job);
   for (int group = 0; group < PM_CPU_GROUPS; group++) {
     job.block_counts[group] = pm_ceil_div(job.extents[group], job.blocks[group]);
     *(s->layout.reduced >> group & 1 ? &job.tiles_in_a_cell : &job.cell_count) *= job.block_counts[group];
   }
-  int threads = pm_cpu_threads_for(executor, cycles);
+  return job;
+}
+
+static void run_sweep(const pm_cpu_step *step, pm_cpu_executor *executor, const int64_t *symbols) {
+  const sweep *s = (const sweep *)step;
+  sweep_job job = size_job(s, symbols);
+  int threads = pm_cpu_threads_for(executor, job.cycles);
   int reductions = s->kernel->reductions.count;
   if (reductions) job.partial = pm_cpu_reserve(executor, 0, reductions * (int64_t)sizeof *job.partial);
   job.shares = count_shares(&job);
@@ -171,16 +194,44 @@ static void run_sweep(const pm_cpu_step *step, pm_cpu_executor *executor, const 
   pm_cpu_run_tasks(executor, threads, job.task_count, run_task, &job);
 }
 
+typedef struct sliced_job {
+  int count;
+  sweep_job slices[PM_CPU_MOST_SLICES];
+} sliced_job;
+
+/* Neighbouring tasks, which tend to run on one thread, take the same share of each slice. */
+static void run_slice_task(const void *argument, int64_t task, pm_cpu_worker *worker) {
+  const sliced_job *job = argument;
+  run_task(&job->slices[task % job->count], task / job->count, worker);
+}
+
+static void run_slices(const pm_cpu_step *step, pm_cpu_executor *executor, const int64_t *symbols) {
+  const sliced_sweep *s = (const sliced_sweep *)step;
+  sliced_job job;
+  double cycles = 0;
+  for (job.count = 0; job.count < s->count; job.count++) {
+    job.slices[job.count] = size_job(s->slices[job.count], symbols);
+    cycles += job.slices[job.count].cycles;
+  }
+  int threads = pm_cpu_threads_for(executor, cycles);
+  int64_t shares = threads * pm_ceil_div(PM_CPU_TASKS_PER_THREAD, s->count);
+  for (int i = 0; i < s->count; i++) job.slices[i].task_count = shares;
+  pm_cpu_run_tasks(executor, threads, shares * s->count, run_slice_task, &job);
+}
+
 /* ---- Compiling ---- */
 
 static void compile_passes(pm_cpu_compiler *compiler, pm_arena *scratch, sweep *s, pm_cpu_goals goals) {
   const pm_part *part = &s->kernel->parts.items[0];
   s->folds = PM_NEW_ARRAY(compiler->arena, const pm_cpu_program *, s->kernel->reductions.count);
+  s->poolings = PM_NEW_ARRAY(compiler->arena, const pm_cpu_pooling *, s->kernel->reductions.count);
   goals.store_count = 0;
   for (int i = 0; i < s->kernel->reductions.count; i++) {
     goals.first_fold = i;
     goals.end_fold = i + 1;
     s->folds[i] = pm_cpu_program_compile(compiler, &goals);
+    if (s->layout.reduced == PM_CPU_BY_OUTER)
+      s->poolings[i] = pm_cpu_pooling_compile(compiler, goals.tiling, &s->kernel->reductions.items[i]);
   }
   goals.end_fold = 0;
   pm_store *stores = PM_NEW_ARRAY(scratch, pm_store, part->stores.count);
@@ -194,12 +245,14 @@ static void compile_passes(pm_cpu_compiler *compiler, pm_arena *scratch, sweep *
   }
 }
 
-const pm_cpu_step *pm_cpu_compile_sweep(pm_cpu_compiler *compiler, const pm_kernel *kernel) {
+/* `slice` is NULL for the whole kernel. */
+static const sweep *compile_sweep(pm_cpu_compiler *compiler, pm_arena *scratch, const pm_kernel *whole,
+                                  const pm_cpu_slice *slice) {
+  const pm_kernel *kernel = slice ? slice->kernel : whole;
   const pm_part *part = &kernel->parts.items[0];
-  pm_arena *scratch = pm_arena_child(compiler->arena);
   sweep *s = PM_NEW(compiler->arena, sweep);
-  *s = (sweep){.step.run = run_sweep, .kernel = kernel};
-  s->layout = pm_cpu_lay_out_sweep(scratch, compiler->indices, kernel);
+  *s = (sweep){.step.run = run_sweep, .kernel = whole};
+  s->layout = pm_cpu_lay_out_sweep(scratch, compiler->indices, kernel, slice);
   const pm_cpu_tiling *tiling = &s->layout.tiling;
   for (int group = 0; group < PM_CPU_GROUPS; group++)
     s->extents[group] = pm_cpu_axes_extent(tiling, &tiling->groups[group]);
@@ -212,6 +265,22 @@ const pm_cpu_step *pm_cpu_compile_sweep(pm_cpu_compiler *compiler, const pm_kern
                         .store_count = part->stores.count};
   s->whole = pm_cpu_program_compile(compiler, &goals);
   if (kernel->row_axes) compile_passes(compiler, scratch, s, goals);
-  pm_arena_destroy(scratch);
+  return s;
+}
+
+static const pm_cpu_step *compile_slices(pm_cpu_compiler *compiler, pm_arena *scratch, const pm_kernel *kernel,
+                                         pm_cpu_slice_list slices) {
+  sliced_sweep *s = PM_NEW(compiler->arena, sliced_sweep);
+  *s = (sliced_sweep){{run_slices}, slices.count, PM_NEW_ARRAY(compiler->arena, const sweep *, slices.count)};
+  for (int i = 0; i < slices.count; i++) s->slices[i] = compile_sweep(compiler, scratch, kernel, &slices.items[i]);
   return &s->step;
+}
+
+const pm_cpu_step *pm_cpu_compile_sweep(pm_cpu_compiler *compiler, const pm_kernel *kernel) {
+  pm_arena *scratch = pm_arena_child(compiler->arena);
+  pm_cpu_slice_list slices = pm_cpu_slice_map(scratch, kernel);
+  const pm_cpu_step *step = slices.count ? compile_slices(compiler, scratch, kernel, slices)
+                                         : &compile_sweep(compiler, scratch, kernel, NULL)->step;
+  pm_arena_destroy(scratch);
+  return step;
 }

@@ -188,11 +188,21 @@ static int group_axes(planner *p) {
   return 1 << group;
 }
 
-pm_cpu_sweep_layout pm_cpu_lay_out_sweep(pm_arena *scratch, pm_index_pool *pool, const pm_kernel *kernel) {
+static void keep_to_slice(planner *p, const pm_cpu_slice *slice) {
+  pm_tuple *coords = &p->tiling.kernel_coords;
+  p->tiling.domain.at[slice->axis] = pm_index_constant(p->tiling.pool, slice->end - slice->start);
+  *coords = pm_shape_coords(&p->tiling.domain);
+  coords->at[slice->axis] = pm_index_offset(coords->at[slice->axis], slice->start);
+  for (int i = 0; i < p->indices.count; i++) p->indices.items[i] = pm_index_substitute(p->indices.items[i], coords);
+}
+
+pm_cpu_sweep_layout pm_cpu_lay_out_sweep(pm_arena *scratch, pm_index_pool *pool, const pm_kernel *kernel,
+                                         const pm_cpu_slice *slice) {
   planner p = {.tiling = {.pool = pool, .domain = kernel->parts.items[0].domain}, .row_axes = kernel->row_axes};
+  gather_indices(scratch, kernel, &p);
+  if (slice) keep_to_slice(&p, slice);
   for (int i = 0; i < p.tiling.domain.rank; i++)
     if (!pm_index_is(p.tiling.domain.at[kernel->order[i]], 1)) p.order.at[p.order.count++] = kernel->order[i];
-  gather_indices(scratch, kernel, &p);
   for (int i = 0; i < p.indices.count;) i = split_for(&p, p.indices.items[i]) ? 0 : i + 1;
   int reduced = group_axes(&p);
   return (pm_cpu_sweep_layout){p.tiling, reduced};

@@ -8,6 +8,7 @@
 #ifndef PM_CPU_SWEEP_LAYOUT_H
 #define PM_CPU_SWEEP_LAYOUT_H
 
+#include "cpu/slices.h"
 #include "cpu/tiling.h"
 
 typedef struct pm_cpu_sweep_layout {
@@ -15,6 +16,8 @@ typedef struct pm_cpu_sweep_layout {
   int reduced; /* a bit for each group; in a map kernel the outer one, which is empty */
 } pm_cpu_sweep_layout;
 
-pm_cpu_sweep_layout pm_cpu_lay_out_sweep(pm_arena *scratch, pm_index_pool *pool, const pm_kernel *kernel);
+/* `slice` is NULL for the whole domain. */
+pm_cpu_sweep_layout pm_cpu_lay_out_sweep(pm_arena *scratch, pm_index_pool *pool, const pm_kernel *kernel,
+                                         const pm_cpu_slice *slice);
 
 #endif

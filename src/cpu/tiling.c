@@ -65,7 +65,7 @@ int64_t pm_cpu_strided_offset(const pm_cpu_strided *strided, const pm_cpu_axes *
   int64_t offset = 0;
   for (int i = axes->count - 1; i >= 0 && position; i--) {
     int64_t extent = pm_cpu_size(strided->shape.at[axes->at[i]], symbols);
-    offset += position % extent * pm_cpu_size(strided->strides.at[axes->at[i]], symbols);
+    offset = pm_cpu_advance(offset, position % extent, pm_cpu_size(strided->strides.at[axes->at[i]], symbols));
     position /= extent;
   }
   return offset;

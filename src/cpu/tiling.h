@@ -20,7 +20,7 @@ typedef struct pm_cpu_tiling {
   pm_index_pool *pool;
   pm_tuple domain;
   pm_cpu_axes groups[PM_CPU_GROUPS];
-  /* If `domain` splits some of the kernel's axes: the kernel's coordinates in terms of its own. */
+  /* If `domain` splits or slices some of the kernel's axes: the kernel's coordinates in terms of its own. */
   pm_tuple kernel_coords;
 } pm_cpu_tiling;
 
@@ -44,12 +44,17 @@ static inline int64_t pm_cpu_size(const pm_index *size, const int64_t *symbols) 
   return pm_index_is_constant(size) ? size->constant : pm_index_evaluate(size, symbols, NULL);
 }
 
+/* It wraps, since an element that a guard hides may have any offset. */
+static inline int64_t pm_cpu_advance(int64_t offset, int64_t count, int64_t step) {
+  return (int64_t)((uint64_t)offset + (uint64_t)count * (uint64_t)step);
+}
+
 /* The value at `positions`, which has one for each group. */
 static inline int64_t pm_cpu_linear_at(const pm_cpu_linear *linear, const int64_t *symbols, const int64_t *positions) {
-  uint64_t sum = (uint64_t)pm_cpu_size(linear->base, symbols);
+  int64_t sum = pm_cpu_size(linear->base, symbols);
   for (int group = 0; group < PM_CPU_GROUPS; group++)
-    sum += (uint64_t)pm_cpu_size(linear->strides[group], symbols) * (uint64_t)positions[group];
-  return (int64_t)sum;
+    sum = pm_cpu_advance(sum, positions[group], pm_cpu_size(linear->strides[group], symbols));
+  return sum;
 }
 
 /* A tensor whose elements lie evenly along each axis: at base + the sum of each coordinate times its stride. */

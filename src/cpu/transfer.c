@@ -36,13 +36,8 @@ static inline void start_transfer(transfer *t, const pm_cpu_instruction *i, cons
   t->column_mask = worker->registers[i->args[PM_CPU_COLUMN_MASK]];
 }
 
-/* It wraps, since an element that a mask hides may have any offset. */
-static inline int64_t advance(int64_t offset, int64_t count, int64_t step) {
-  return (int64_t)((uint64_t)offset + (uint64_t)count * (uint64_t)step);
-}
-
 static inline int64_t offset_in_row(const transfer *t, int64_t offset, int64_t row) {
-  return advance(advance(offset, row, t->row_step), 1, pm_cpu_integer_at(&t->row_offsets, row, 0));
+  return pm_cpu_advance(pm_cpu_advance(offset, row, t->row_step), 1, pm_cpu_integer_at(&t->row_offsets, row, 0));
 }
 
 static inline run find_run(const transfer *t, int64_t row, int64_t column) {
@@ -50,14 +45,14 @@ static inline run find_run(const transfer *t, int64_t row, int64_t column) {
   int64_t first = pm_cpu_integer_at(offsets, row, column), end = t->columns, gap = 0;
   bool kept = pm_cpu_holds_at(&t->column_mask, row, column);
   if (column + 1 < end && (offsets->data || t->column_mask.data)) {
-    gap = advance(pm_cpu_integer_at(offsets, row, column + 1), -1, first);
+    gap = pm_cpu_advance(pm_cpu_integer_at(offsets, row, column + 1), -1, first);
     end = column + 1;
     while (end < t->columns && pm_cpu_holds_at(&t->column_mask, row, end) == kept &&
-           pm_cpu_integer_at(offsets, row, end) == advance(first, end - column, gap))
+           pm_cpu_integer_at(offsets, row, end) == pm_cpu_advance(first, end - column, gap))
       end++;
   }
-  int64_t offset = advance(advance(t->base, column, t->column_step), 1, first);
-  return (run){column, end - column, offset, advance(t->column_step, 1, gap), kept};
+  int64_t offset = pm_cpu_advance(pm_cpu_advance(t->base, column, t->column_step), 1, first);
+  return (run){column, end - column, offset, pm_cpu_advance(t->column_step, 1, gap), kept};
 }
 
 static inline void copy_floats(float *target, int64_t target_step, const float *source, int64_t source_step,

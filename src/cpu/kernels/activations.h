@@ -30,7 +30,7 @@ INLINE void batch_exp2(vec *x) {
   EACH_IN_BATCH x[i] *= (vec)((uvec)shifted[i] << 23);
 }
 
-/* These two turn `b` into the result. */
+/* These three turn `b` into the result. */
 INLINE void times_sigmoid(const vec *a, vec *b) {
   EACH_IN_BATCH b[i] = vec_min(vec_splat(128), vec_max(vec_splat(-127), b[i] * -LOG2_E));
   batch_exp2(b);
@@ -49,6 +49,10 @@ INLINE void times_normal_cdf(const vec *a, vec *b) {
     vec tail = (vec)((ivec)tails[i] & ~(b[i] < -6.0F));
     b[i] = a[i] * vec_abs((vec)((ivec)vec_splat(1) & (b[i] > 0.0F)) - tail);
   }
+}
+
+INLINE void times_hard_sigmoid(const vec *a, vec *b) {
+  EACH_IN_BATCH b[i] = a[i] * (vec_min(vec_splat(6), vec_max(vec_splat(0), b[i] + 3.0F)) * (1.0F / 6));
 }
 
 typedef void (*batch_function)(const vec *a, vec *b);
@@ -90,5 +94,6 @@ INLINE void map_batches(const pm_cpu_operation *operation, batch_function functi
 
 static void loop_times_sigmoid(const pm_cpu_operation *operation) { map_batches(operation, times_sigmoid); }
 static void loop_times_normal_cdf(const pm_cpu_operation *operation) { map_batches(operation, times_normal_cdf); }
+static void loop_times_hard_sigmoid(const pm_cpu_operation *operation) { map_batches(operation, times_hard_sigmoid); }
 
 #endif

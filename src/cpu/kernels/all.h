@@ -27,8 +27,8 @@ static const pm_cpu_integer_kernels INTEGERS = {INTEGER_KERNELS};
   .transform_input = transform_input, .transform_output = transform_output, .narrow_floats = narrow_floats,       \
   .row_bias = ROW_BIAS, .find_range = find_range, .round_row = round_row, .widen_codes = widen_codes,             \
   .on_nibbles = {EACH_FLOAT_HEIGHT(NAME_FLOAT_HEIGHT, 4)}, .on_bytes = {EACH_FLOAT_HEIGHT(NAME_FLOAT_HEIGHT, 8)}, \
-  .times_sigmoid = loop_times_sigmoid, .times_normal_cdf = loop_times_normal_cdf, .transpose = transpose,         \
-  .score_keys = score_keys, .softmax_row = softmax_row, .mix_values = mix_values,                                 \
-  VECTOR_OPS(NAME_LOOP) VECTOR_FOLDS(NAME_FOLDS)
+  .times_sigmoid = loop_times_sigmoid, .times_normal_cdf = loop_times_normal_cdf,                                 \
+  .times_hard_sigmoid = loop_times_hard_sigmoid, .transpose = transpose, .score_keys = score_keys,                \
+  .softmax_row = softmax_row, .mix_values = mix_values, VECTOR_OPS(NAME_LOOP) VECTOR_FOLDS(NAME_FOLDS)
 
 #endif
