@@ -29,6 +29,8 @@ static inline bool pm_node_is_map(const pm_node *node, pm_scalar_op op) {
   return node->primitive == PM_MAP && node->as.op == op;
 }
 
+/* Whether the node may be computed inside its readers' loads, and so reads that input only where they read it. */
+bool pm_node_is_lazy_in(const pm_node *node, int input);
 /* Either zero counts as 0, and true as 1. */
 bool pm_node_is_fill_of(const pm_node *node, double value);
 /* Where each element lies in pm_node_viewed(node). */

@@ -49,12 +49,28 @@ static bool commutes(pm_scalar_op op) {
          op == PM_OP_OR || op == PM_OP_XOR || op == PM_OP_EQ || op == PM_OP_NE;
 }
 
+/* Whether the node is made of indices, in a few steps, whose check would go with it. */
+static bool checks_indices(const pm_node *node, int steps) {
+  enum { MOST_FOLLOWED_INPUTS = 3 };
+  if (node->primitive == PM_BOUND) return true;
+  /* The limit on inputs bounds the search, since a concatenation may have thousands. */
+  for (int i = 0; steps > 0 && i < node->input_count && i < MOST_FOLLOWED_INPUTS; i++) {
+    if (pm_node_is_lazy_in(node, i) && checks_indices(node->inputs[i], steps - 1)) return true;
+  }
+  return false;
+}
+
+static bool may_drop(const pm_node *node) {
+  enum { STEPS = 5 };
+  return !checks_indices(node, STEPS);
+}
+
 static pm_node *simplify_binary(pm_node *map) {
   pm_scalar_op op = map->as.op;
   for (int side = commutes(op) ? 0 : 1; side < 2; side++) {
     pm_node *fill = map->inputs[side], *other = map->inputs[1 - side];
     if (is_neutral(op, fill)) return other;
-    if (absorbs(op, fill)) return fill;
+    if (absorbs(op, fill) && may_drop(other)) return fill;
     if (op == PM_OP_EQ && is_neutral(PM_OP_NE, fill)) return pm_simplify_map(pm_build_unary(PM_OP_NOT, other));
   }
   return map;
@@ -62,8 +78,10 @@ static pm_node *simplify_binary(pm_node *map) {
 
 static pm_node *simplify_select(pm_node *map) {
   pm_node *condition = map->inputs[0], *if_true = map->inputs[1], *if_false = map->inputs[2];
-  if (condition->primitive == PM_FILL) return condition->as.scalar.i ? if_true : if_false;
-  return if_true == if_false ? if_true : map;
+  if (if_true == if_false) return may_drop(condition) ? if_true : map;
+  if (condition->primitive != PM_FILL) return map;
+  int chosen = condition->as.scalar.i ? 1 : 2;
+  return may_drop(map->inputs[3 - chosen]) ? map->inputs[chosen] : map;
 }
 
 static bool chooses_between_fills(const pm_node *node) {

@@ -31,8 +31,7 @@ static trace through_view(const pm_node *view, trace source) {
   return seen;
 }
 
-/* Whether the node may be computed inside its readers' loads, and so only where they read it. */
-static bool is_lazy_in(const pm_node *node, int input) {
+bool pm_node_is_lazy_in(const pm_node *node, int input) {
   switch (node->primitive) {
     case PM_MAP:
     case PM_BOUND:
@@ -63,7 +62,7 @@ static bool is_wholly_read(const pm_node *bound, const bool *live, trace *traces
     for (int i = 0; live[id] && i < node->input_count; i++) {
       int input = node->inputs[i]->id;
       if (input < bound->id || !traces[input].reached) continue;
-      if (!is_lazy_in(node, i)) return true;
+      if (!pm_node_is_lazy_in(node, i)) return true;
       if (!traces[id].reached) traces[id] = follow(node, traces[input]);
     }
   }

@@ -326,6 +326,24 @@ def test_a_gather_from_few_computed_positions(device, positions):
         model(x, index + 1)
 
 
+DROPPED_READS = {
+    "broadcast beneath a map": lambda x, index: (x[:, :1].expand(7, 3) + 1)[:, index],
+    "broadcast map": lambda x, index: x[:, :1].sin().expand(7, 3)[:, index],
+    "equal choices": lambda x, index: torch.where(x[:, index] > 0, x, x),
+    "never chosen": lambda x, index: torch.where(torch.ones(7, 3, dtype=torch.bool), x, x[:, index]),
+    "and false": lambda x, index: (x[:, index] > 0) & torch.zeros(7, 3, dtype=torch.bool),
+}
+
+
+@every_device
+@pytest.mark.parametrize("name", DROPPED_READS)
+def test_an_index_is_checked_even_if_the_result_ignores_it(device, name):
+    x = floats(7, 3)
+    model = assert_matches_eager(Function(DROPPED_READS[name]), [(x, torch.tensor([2, 0, 1]))], device=device)
+    with pytest.raises(pumice.InputError, match="index 99 is out of range"):
+        model(x, torch.tensor([0, 1, 99]))
+
+
 def test_a_gather_from_few_computed_positions_stores_none():
     module = Function(lambda x, index: (x + 1).gather(1, index))
     model = assert_matches_eager(module, [(floats(5, 3), torch.randint(3, (5, 2)))], device="cpu")
