@@ -29,6 +29,7 @@ typedef struct pm_vk_limits {
   /* Subgroup matrices with fp16 operands and fp32 sums; m is 0 without them. They come with fp16 arithmetic, 16-bit
    * storage buffers, the Vulkan memory model and a known subgroup size. */
   pm_vk_matrix_shape matrix;
+  bool half_sums; /* its sums also exist in fp16 */
   bool float64, timestamps;
   bool integer_dots; /* of four packed bytes */
   bool addresses;    /* buffers have device addresses, and shaders have 64-bit integers to reach them with */

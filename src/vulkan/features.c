@@ -81,14 +81,14 @@ static const char *use_subgroups(pm_vk_survey *s) {
 
 #ifdef VK_KHR_cooperative_matrix
 
-static bool suits_kernels(const VkCooperativeMatrixPropertiesKHR *type) {
+static bool multiplies_halves(const VkCooperativeMatrixPropertiesKHR *type, VkComponentTypeKHR sums) {
   return type->scope == VK_SCOPE_SUBGROUP_KHR && !type->saturatingAccumulation &&
          type->AType == VK_COMPONENT_TYPE_FLOAT16_KHR && type->BType == VK_COMPONENT_TYPE_FLOAT16_KHR &&
-         type->CType == VK_COMPONENT_TYPE_FLOAT32_KHR && type->ResultType == VK_COMPONENT_TYPE_FLOAT32_KHR;
+         type->CType == sums && type->ResultType == sums;
 }
 
 /* 16x16x16, or else the first that suits: drivers list their fastest first. */
-static pm_vk_matrix_shape find_matrix_shape(const pm_vk_survey *s) {
+static pm_vk_matrix_shape find_matrix_shape(const pm_vk_survey *s, bool *out_half_sums) {
   PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR list = s->vk->GetPhysicalDeviceCooperativeMatrixPropertiesKHR;
   pm_vk_matrix_shape best = {0};
   uint32_t count = 0;
@@ -99,7 +99,11 @@ static pm_vk_matrix_shape find_matrix_shape(const pm_vk_survey *s) {
   for (uint32_t i = 0; i < count; i++) {
     pm_vk_matrix_shape shape = {(int)types[i].MSize, (int)types[i].NSize, (int)types[i].KSize};
     bool preferred = shape.m == 16 && shape.n == 16 && shape.k == 16;
-    if (suits_kernels(&types[i]) && (preferred || !best.m)) best = shape;
+    if (multiplies_halves(&types[i], VK_COMPONENT_TYPE_FLOAT32_KHR) && (preferred || !best.m)) best = shape;
+  }
+  for (uint32_t i = 0; i < count; i++) {
+    *out_half_sums |= multiplies_halves(&types[i], VK_COMPONENT_TYPE_FLOAT16_KHR) && (int)types[i].MSize == best.m &&
+                      (int)types[i].NSize == best.n;
   }
   return best;
 }
@@ -136,7 +140,7 @@ static bool enable_matrices_and_halves(pm_vk_survey *s) {
 static const char *use_device_matrices(pm_vk_survey *s) {
   if (!pm_vk_offers(s, VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME)) return "the device lacks VK_KHR_cooperative_matrix";
   if (s->chosen.subgroup_request == PM_VK_ASK_NOTHING) return "they need full subgroups, which are off";
-  pm_vk_matrix_shape shape = find_matrix_shape(s);
+  pm_vk_matrix_shape shape = find_matrix_shape(s, &s->chosen.limits.half_sums);
   if (!shape.m) return "the device lacks subgroup matrices with fp16 operands and fp32 sums";
   /* lavapipe 26.2 offers them at any vector width, and crashes as it compiles a product at 512 bits. */
   if (s->adapter->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU && s->chosen.limits.subgroup_size > shape.m) {

@@ -247,7 +247,7 @@ static void generate_tiled(pm_vk_writer *writer) {
   pm_vk_define_size(writer, "DEPTH_VECTORS", pm_index_div_by(tiles.depth, PM_VK_LANES));
   pm_vk_define_number(writer, "RESULT_VECTORS", tiles.result_columns / PM_VK_LANES);
   pm_vk_define_number(writer, "BLOCK_KEYS", tiles.block_keys);
-  pm_vk_define(writer, "BIASED", "%s", pm_attention_mask(writer->kernel->anchor) ? "true" : "false");
+  pm_vk_define_number(writer, "IN_PLACE", writer->limits->half_sums && !pm_attention_mask(writer->kernel->anchor));
   pm_vk_set_grid(writer, tiles.queries * tiles.team,
                  pm_index_mul(count_batches(writer), pm_index_mul(query_tiles, result_tiles)));
   const pm_index *block_iterations = pm_index_offset(pm_index_div_by(tiles.depth, 2), (int64_t)2 * tiles.block_keys);

@@ -58,17 +58,17 @@ static void destroy_instance(void *resource) {
   }
 }
 
-/* One without graphics is preferred. It stays out of the way of drawing, and on NVIDIA's GPUs it has the shared memory
- * to run more workgroups at once. */
+/* One without graphics is preferred, if it has timestamps. It stays out of the way of drawing, and on NVIDIA's GPUs it
+ * has the shared memory to run more workgroups at once. */
 static bool find_compute_queue(pm_arena *arena, const pm_vk_functions *vk, pm_vk_adapter *adapter) {
   uint32_t count = 0;
   vk->GetPhysicalDeviceQueueFamilyProperties(adapter->handle, &count, NULL);
   VkQueueFamilyProperties *families = PM_NEW_ARRAY(arena, VkQueueFamilyProperties, count);
   vk->GetPhysicalDeviceQueueFamilyProperties(adapter->handle, &count, families);
-  for (int may_draw = 0; may_draw < 2; may_draw++) {
-    VkQueueFlags considered = VK_QUEUE_COMPUTE_BIT | (may_draw ? 0 : VK_QUEUE_GRAPHICS_BIT);
+  for (int choosy = 1; choosy >= 0; choosy--) {
     for (uint32_t i = 0; i < count; i++) {
-      if ((families[i].queueFlags & considered) != VK_QUEUE_COMPUTE_BIT) continue;
+      bool preferred = !(families[i].queueFlags & VK_QUEUE_GRAPHICS_BIT) && families[i].timestampValidBits > 0;
+      if (!(families[i].queueFlags & VK_QUEUE_COMPUTE_BIT) || (choosy && !preferred)) continue;
       adapter->queue_family = i;
       adapter->queue_has_timestamps = families[i].timestampValidBits > 0;
       return true;

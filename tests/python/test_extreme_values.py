@@ -47,6 +47,13 @@ def test_a_small_scale_after_a_half_product(device):
     assert_matches_eager(module, [(torch.randn(4, 32) * 5000).half()], device=device, tolerance=2e-3)
 
 
+def test_equal_scores_weigh_the_same_however_large():
+    q, k, v = torch.zeros(1, 16, 330, 32), torch.zeros(1, 16, 330, 32), torch.randn(1, 16, 330, 32).half().float()
+    q[..., 0], k[..., 0] = torch.logspace(0, 4, 330).half(), 3000
+    module = Function(lambda q, k, v: F.scaled_dot_product_attention(q, k, v))
+    assert_matches_eager(module, [(q, k, v)], device="vulkan", precision="fp16", tolerance=1e-3)
+
+
 @pytest.mark.parametrize("causal", [False, True])
 def test_attention_follows_scores_that_jump_between_blocks_of_keys(causal):
     """There are enough queries for a GPU's tall tiles, which weigh a block by an earlier peak where they can."""

@@ -16,6 +16,7 @@
 #define OWN_SCORES_START (START_SCORES + OWN_ROW * SCORES_PITCH)
 #define LOG2_E 1.44269504
 #define MOST_WEIGHT_BITS 8 // far inside the range of a half
+#define LARGEST_PEAK 512 // beyond it, the two ways of weighing round a score too differently
 
 // lavapipe takes a subgroup's barrier for the workgroup's, so subgroups on different paths would fall out of step.
 #ifdef EMULATED
@@ -74,9 +75,10 @@ void prepare(int batch, int first_query) {
   barrier();
 }
 
+#if IN_PLACE
 // Returns false, and changes nothing, if the block has a score that is hidden, NaN or far above the peak.
 bool weigh_in_place(int first_key) {
-  uint suits = uint(first_key + BLOCK_KEYS <= own_keys);
+  uint suits = uint(first_key + BLOCK_KEYS <= own_keys && abs(peak) <= LARGEST_PEAK);
   Sums weights[sums.length()];
   [[unroll]] for (int j = 0; j < sums.length(); j++) {
     weights[j] = sums[j] * (SCALE.x * LOG2_E) - peak_bits;
@@ -90,6 +92,9 @@ bool weigh_in_place(int first_key) {
   }
   return true;
 }
+#else
+bool weigh_in_place(int first_key) { return false; }
+#endif
 
 void weigh_by_teams(int batch, int query, int first_key) {
   int row = START_SCORES + TEAM_NUMBER * SCORES_PITCH;
@@ -112,7 +117,7 @@ void weigh_by_teams(int batch, int query, int first_key) {
   Sums by_row; // a stride of 0 makes every column the same
   coopMatLoad(by_row, factors, OWN_ROW, 0, BY_COLUMNS);
   [[unroll]] for (int j = 0; j < gathered.length(); j++) gathered[j] = gathered[j] * by_row;
-  if (BIASED) return;
+  if (IN_PLACE == 0) return;
   totals = totals * by_row;
   coopMatLoad(peak_bits, peaks, OWN_ROW, 0, BY_COLUMNS);
 }
@@ -130,7 +135,7 @@ void add_block(int batch, int first_query, int first_key, int first_vector) {
       sums[j] = coopMatMulAdd(queries[d], k, sums[j]);
     }
   }
-  if (BIASED || !weigh_in_place(first_key)) weigh_by_teams(batch, first_query + TEAM_NUMBER, first_key);
+  if (!weigh_in_place(first_key)) weigh_by_teams(batch, first_query + TEAM_NUMBER, first_key);
   SHARE_IN_SUBGROUP;
   [[unroll]] for (int key = 0; key < BLOCK_KEYS; key += MATRIX_K) {
     Left p;
@@ -145,7 +150,7 @@ void add_block(int batch, int first_query, int first_key, int first_vector) {
 }
 
 void finish() {
-  if (!BIASED) {
+  if (IN_PLACE != 0) {
     coopMatStore(totals, blocks, OWN_SCORES_START, SCORES_PITCH, BY_ROWS);
     SHARE_IN_SUBGROUP;
     for (int vector = MEMBER; vector < MATRIX_N / 4; vector += TEAM) {
