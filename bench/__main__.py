@@ -19,7 +19,7 @@ from bench.arguments import devices_or_exit, name_list, positive, program
 from bench.common import progress
 from bench.exports import exports_folder
 from bench.measure import Result, measure
-from bench.models import MODELS, build_workload
+from bench.models import MODELS, USUAL_MODELS, build_workload
 from bench.ncnn_peer import runtimes_beside_ncnn
 from bench.peak import format_peak, measure_peak
 from bench.report import format_device, format_scaling
@@ -32,7 +32,12 @@ GPU_RUNS = 200
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
-    add("--models", type=name_list(list(MODELS)), default=list(MODELS), help=f"default: {','.join(MODELS)}")
+    add(
+        "--models",
+        type=name_list(list(MODELS)),
+        default=USUAL_MODELS,
+        help=f"{', '.join(MODELS)}; default: the first {len(USUAL_MODELS)}",
+    )
     add("--devices", type=name_list(), help="cpu, vulkan or vulkan:N, between commas; default: cpu,vulkan")
     add("--threads", type=positive, default=torch.get_num_threads(), help="for every runtime; default: %(default)s")
     add("--runs", type=positive, help=f"timed calls; default: {CPU_RUNS} on the CPU and {GPU_RUNS} on a GPU")

@@ -94,6 +94,10 @@ def _convolutional(name: str, size: int = 224) -> tuple[nn.Module, torch.Tensor]
     return module, _images(1, size)
 
 
+def _timm(name: str) -> tuple[nn.Module, torch.Tensor]:
+    return _randomize(timm.create_model(name)), _images(1)
+
+
 def _vit() -> tuple[nn.Module, torch.Tensor]:
     model = transformers.ViTForImageClassification(transformers.ViTConfig(num_labels=1000))
     return OneResult(_randomize(model), "logits"), _images(1)
@@ -103,6 +107,12 @@ def _bert() -> tuple[nn.Module, torch.Tensor]:
     config = transformers.BertConfig()
     model = transformers.BertModel(config, add_pooling_layer=False)
     return OneResult(_randomize(model), "last_hidden_state"), torch.randint(config.vocab_size, (1, 128))
+
+
+def _distilbert() -> tuple[nn.Module, torch.Tensor]:
+    config = transformers.DistilBertConfig()
+    model = transformers.DistilBertModel(config)
+    return OneResult(_randomize(model), "last_hidden_state"), torch.randint(config.vocab_size, (1, 64))
 
 
 def _whisper_encoder() -> tuple[nn.Module, torch.Tensor]:
@@ -116,10 +126,23 @@ MODELS: dict[str, Callable[[], tuple[nn.Module, torch.Tensor]]] = {
     "resnet50": lambda: _convolutional("resnet50"),
     "mobilenetv2": lambda: _convolutional("mobilenetv2_100"),
     "mobilevitv2": lambda: _convolutional("mobilevitv2_100", 256),
-    "swin-t": lambda: (_randomize(timm.create_model("swin_tiny_patch4_window7_224")), _images(1)),
+    "swin-t": lambda: _timm("swin_tiny_patch4_window7_224"),
     "vit-b16": _vit,
     "bert-base": _bert,
     "whisper-tiny-encoder": _whisper_encoder,
+}
+USUAL_MODELS = list(MODELS)
+# These show whether the gains are general.
+MODELS |= {
+    "efficientnet-b0": lambda: _convolutional("efficientnet_b0"),
+    "mobilenetv3": lambda: _convolutional("mobilenetv3_large_100"),
+    "regnety-800mf": lambda: _convolutional("regnety_008"),
+    "densenet121": lambda: _convolutional("densenet121"),
+    "resnext50": lambda: _convolutional("resnext50_32x4d"),
+    "convnext-t": lambda: _timm("convnext_tiny"),
+    "deit-s": lambda: _timm("deit_small_patch16_224"),
+    "poolformer-s12": lambda: _timm("poolformer_s12"),
+    "distilbert": _distilbert,
 }
 
 
