@@ -68,7 +68,8 @@ def test_the_command_writes_a_bfloat16_checkpoint_as_one_fp32_file(model, origin
     loaded = pumice.load(path, device="cpu")
     task = json.loads(loaded.asset("task"))
     assert (task["capacity"], task["rewinds"], task["stop_tokens"]) == (40, False, [319])
-    assert {name.partition("_")[0] for name in task["recurrent_states"]} == {"convolution"}
+    assert {name.partition("_")[0] for name in task["recurrent_states"]} == {"convolution", "marked", "bookmark"}
+    assert task["bookmark"] in task["recurrent_states"]
     assert loaded.stream([1, 2], max_tokens=1).result().tokens == [model(torch.tensor([[1, 2]])).logits[0, -1].argmax()]
     assert pumice.Tokenizer(loaded.asset("tokenizer")).encode("<|im_end|>") == [319]
     ids = torch.arange(40)[None]
