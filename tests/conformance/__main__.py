@@ -7,6 +7,7 @@ import os
 import random
 import sys
 import time
+from pathlib import Path
 from typing import get_args
 
 import torch
@@ -32,6 +33,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--seed", type=int, default=0, help="sets the draws and the samples' values")
     parser.add_argument("--refusals", action="store_true", help="print refused samples too")
     parser.add_argument("--records", default=os.devnull, help="a file for every sample that does not pass")
+    parser.add_argument("--exports", type=Path, metavar="FOLDER", help="keep the exported samples here, and reuse them")
     parser.add_argument("--jobs", type=int, default=1, help="how many worker processes to run")
     parser.add_argument("--seconds", type=float, default=math.inf, help="stop after this long, sum up, and fail")
     parser.add_argument(
@@ -77,7 +79,11 @@ def collect(sweep: Sweep, options: argparse.Namespace) -> tuple[list[Record], bo
 def main() -> int:
     options = parse_options()
     prepare_torch()
-    sweep = Sweep(choose_entries(options), options.devices, options.form, options.samples, options.seed)
+    if options.exports:
+        options.exports.mkdir(parents=True, exist_ok=True)
+    sweep = Sweep(
+        choose_entries(options), options.devices, options.form, options.samples, options.seed, options.exports
+    )
     records, finished = collect(sweep, options)
     if all(record.outcome.verdict == "unexported" for record in records):
         sys.exit("no sample matches the options and exports")

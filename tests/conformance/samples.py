@@ -3,9 +3,13 @@
 import contextlib
 import copy
 import dataclasses
+import functools
+import hashlib
 import io
+import os
 import random
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -57,6 +61,19 @@ class Entry:
         return samples
 
 
+def _traced_part(leaf: Any) -> Any:
+    if not isinstance(leaf, torch.Tensor):
+        return leaf
+    return leaf.dtype, leaf.shape, (leaf.stride(), leaf.storage_offset()) if leaf.layout == torch.strided else leaf
+
+
+@functools.cache
+def _exporter_digest() -> str:
+    """All that an archive depends on, other than its sample."""
+    sources = [Path(pumice.__file__).with_name(name).read_text() for name in ("_export.py", "_decompose.py")]
+    return hashlib.sha256(repr([torch.__version__, pumice.ops(), sources]).encode()).hexdigest()
+
+
 class SampleModule(torch.nn.Module):
     """A sample's call, with its tensors as the inputs and everything else baked in."""
 
@@ -72,6 +89,7 @@ class SampleModule(torch.nn.Module):
 
         self.forward = call
         self._tensors = tuple(leaves[place].detach() for place in places)
+        self.signature = repr([spec, *map(_traced_part, leaves)])
 
     def fresh_inputs(self) -> tuple[Any, ...]:
         return tuple(map(copy.deepcopy, self._tensors))
@@ -109,14 +127,21 @@ def _name_equal_elements(x: Any, actual: Any, expected: Any) -> bool:
 
 
 class Case:
-    """A sample with its eager results and its export. Making one raises if PyTorch can't do either."""
+    """A sample with its eager results and its export. Making one raises if PyTorch can't do either.
 
-    def __init__(self, entry: Entry, sample: Any, form: Form) -> None:
+    The export is taken from the folder `exports`, or else kept there.
+    """
+
+    def __init__(self, entry: Entry, sample: Any, form: Form, exports: Path | None) -> None:
         self._entry = entry
         self._module = SampleModule(entry, sample)
         self._expected = self._call(self._module, self._module.fresh_inputs())
         free_in_ties = entry.name in _FREE_IN_TIES and not sample.kwargs.get("stable")
         self._positions_result = (0 if entry.name == "argsort" else 1) if free_in_ties else None
+        recipe = f"{_exporter_digest()} {entry.name} {form} {self._module.signature}"
+        self._kept = exports / f"{hashlib.sha256(recipe.encode()).hexdigest()[:32]}.pt2" if exports else None
+        if self._kept and self._kept.exists():
+            return
         # An export that fails prints its graph.
         with contextlib.redirect_stderr(io.StringIO()):
             program = torch.export.export(self._module, self._module.fresh_inputs())
@@ -132,12 +157,22 @@ class Case:
     def judge(self, devices: Sequence[str]) -> Iterator[Outcome]:
         """One outcome for each device."""
         try:
-            archive = self._archive_of(self._program)
+            archive = self._archive()
         except Exception as error:
             yield from [Outcome("crashed" if self._can_be_saved() else "unexported", described(error))] * len(devices)
             return
         for device in devices:
             yield self._judge_on(archive, device)
+
+    def _archive(self) -> bytes:
+        if self._kept and self._kept.exists():
+            return self._kept.read_bytes()
+        archive = self._archive_of(self._program)
+        if self._kept:
+            unfinished = self._kept.with_suffix(f".{os.getpid()}")
+            unfinished.write_bytes(archive)
+            unfinished.replace(self._kept)
+        return archive
 
     def _can_be_saved(self) -> bool:
         try:

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from conformance.samples import Case, Entry, Form, Outcome, described
@@ -49,6 +50,7 @@ class Sweep:
     form: Form
     cap: int
     seed: int
+    exports: Path | None = None
 
     def run(self, workers: int) -> Iterator[Record]:
         """A record for each device and each sample."""
@@ -80,7 +82,7 @@ class Sweep:
         for place, (number, sample) in enumerate(samples[job.first : job.end], job.first):
             yield _Started(place, number)
             try:
-                case = Case(entry, sample, self.form)
+                case = Case(entry, sample, self.form, self.exports)
             except Exception as error:
                 yield from [Outcome("unexported", described(error))] * len(self.devices)
             else:

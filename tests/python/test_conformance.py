@@ -21,6 +21,14 @@ def test_a_seeded_slice_of_opinfo():
     assert passed > 9 * (refused + unexported)
 
 
+def test_kept_exports_are_reused(tmp_path):
+    options = ["--devices=cpu", "--dtypes=float32", "--ops=narrow", f"--exports={tmp_path}"]
+    first = counts_in(run_sweep("-m", "conformance", *options).stdout)
+    without_export = "import torch, conformance.__main__ as sweep; torch.export.export = None; sweep.main()"
+    assert counts_in(run_sweep("-c", without_export, *options).stdout) == first
+    assert first["cpu", "float32"][0] >= 5
+
+
 def test_a_few_architectures():
     done = run_sweep("-m", "architectures", "--forms=raw", "mixtral", "t5", "wav2vec2", "yolos")
     assert done.returncode == 0, done.stdout + done.stderr
