@@ -112,7 +112,8 @@ static void pool_line(const pm_cpu_pooling *pooling, const pm_cpu_worker *worker
       }
     }
     if (rows.first >= rows.end || columns.first >= columns.end) continue;
-    pm_cpu_view so_far = {totals + rows.first * tile->columns + columns.first, tile->columns, 1};
+    float *first_total = totals + rows.first * tile->columns + columns.first;
+    pm_cpu_view so_far = {first_total, tile->columns, 1};
     float *terms = (float *)worker->values[pooling->value->id] +
                    pm_cpu_advance(pm_cpu_advance(offset, rows.first, row_steps[0]), columns.first, 1);
     pooling->loop(&(pm_cpu_operation){.rows = rows.end - rows.first,
