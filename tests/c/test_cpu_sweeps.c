@@ -26,6 +26,8 @@ static void build_gates(pm_method *method, const void *user) {
     pm_node *curves[] = {pm_build_unary(PM_OP_ERF, with_number(PM_OP_MUL, y, M_SQRT1_2)), pm_build_unary(PM_OP_ERF, y),
                          pm_build_unary(PM_OP_TANH, y)};
     test_output(method, pm_build_binary(PM_OP_MUL, pm_build_unary(PM_OP_SIGMOID, y), x));
+    pm_node *clamped = with_number(PM_OP_MIN, with_number(PM_OP_MAX, with_number(PM_OP_ADD, y, 3), 0), 6);
+    test_output(method, pm_build_binary(PM_OP_MUL, x, with_number(PM_OP_MUL, clamped, 1.0 / 6)));
     for (int i = 0; i < PM_COUNT_OF(curves); i++)
       test_output(method, pm_build_binary(PM_OP_MUL, half, with_number(PM_OP_ADD, curves[i], 1)));
   }
